@@ -1,0 +1,141 @@
+"""The danger head: how close a dashcam clip is to an accident, per frame and per clip.
+
+Shapes: B clips, T frames, D feature width, H hidden width, K queries.
+"""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+ATTENTION_HEADS = 4
+HORIZON_SECONDS = 5.0
+CALM_TARGET = 0.05
+CLIP_WEIGHT = 0.5
+HAZARD_WEIGHT = 0.5
+NO_HAZARD = -1
+
+
+def _mlp(*widths: int, dropout: float) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Linear(widths[0], widths[1])]
+    for width_in, width_out in pairwise(widths[1:]):
+        layers += [nn.GELU(), nn.Dropout(dropout), nn.Linear(width_in, width_out)]
+    return nn.Sequential(*layers)
+
+
+def _fp32_logits(mlp: nn.Sequential, hidden: Tensor) -> Tensor:
+    """Run `mlp` with its last layer in fp32: a bf16 logit has under three digits."""
+    *body, last = mlp
+    for layer in body:
+        hidden = layer(hidden)
+    with torch.autocast(hidden.device.type, enabled=False):
+        logits: Tensor = last(hidden.to(next(last.parameters()).dtype))
+    return logits
+
+
+class AttentionPool(nn.Module):
+    """Pooling by multi-head attention (Lee et al. 2019): [B, T, D] to [B, K, H]."""
+
+    def __init__(self, in_dim: int, hidden: int, k_queries: int, dropout: float) -> None:
+        super().__init__()
+        self.in_proj = nn.Linear(in_dim, hidden)
+        self.queries = nn.Parameter(torch.randn(k_queries, hidden) * 0.02)
+        self.attn = nn.MultiheadAttention(hidden, ATTENTION_HEADS, dropout=dropout, batch_first=True)
+        self.norm = nn.LayerNorm(hidden)
+        self.ffn = _mlp(hidden, 2 * hidden, hidden, dropout=dropout)
+        self.norm2 = nn.LayerNorm(hidden)
+
+    def forward(self, frames: Tensor, valid_frames: Tensor) -> Tensor:
+        padding = ~valid_frames
+        keys = self.in_proj(frames).masked_fill(padding[..., None], 0)
+        queries = self.queries.expand(len(frames), -1, -1)
+        attended, _ = self.attn(queries, keys, keys, key_padding_mask=padding, need_weights=False)
+        pooled = self.norm(queries + attended)
+        summary: Tensor = self.norm2(pooled + self.ffn(pooled))
+        return summary
+
+
+class DangerHead(nn.Module):
+    def __init__(
+        self, in_dim: int, hidden: int = 512, k_queries: int = 4, dropout: float = 0.2, n_hazards: int = 0
+    ) -> None:
+        super().__init__()
+        self.frame_proj = _mlp(in_dim, hidden, hidden // 2, 1, dropout=dropout)
+        self.pma = AttentionPool(in_dim, hidden, k_queries, dropout)
+        self.clip_mlp = _mlp(k_queries * hidden, hidden, 1, dropout=dropout)
+        self.hazard_head = _mlp(k_queries * hidden, hidden, n_hazards, dropout=dropout) if n_hazards else None
+
+    def forward(self, belief_content: Tensor, valid_frames: Tensor | None = None) -> dict[str, Tensor]:
+        """Score clips [B, T, D]. `valid_frames` [B, T] is true where a frame is real."""
+        frames = belief_content.to(self.pma.queries.dtype)
+        valid = _valid_mask(valid_frames, frames)
+        if valid_frames is not None:
+            frames = torch.where(valid[..., None], frames, frames.nan_to_num(0, 0, 0))
+        out = self.logits(frames, valid)
+        return out | {"per_frame": out["per_frame_logits"].sigmoid(), "clip": out["clip_logit"].sigmoid()}
+
+    def logits(self, frames: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:
+        """`forward` for checked rows (finite, each with a valid frame): no copy and no device sync."""
+        summary = self.pma(frames, valid_frames)
+        out = {
+            "per_frame_logits": _fp32_logits(self.frame_proj, frames).squeeze(-1),
+            "clip_logit": _fp32_logits(self.clip_mlp, summary.flatten(1)).squeeze(-1),
+            "perception_summary": summary,
+        }
+        if self.hazard_head is not None:
+            out["hazard_logits"] = _fp32_logits(self.hazard_head, summary.flatten(1))
+        return out
+
+
+def _valid_mask(valid_frames: Tensor | None, like: Tensor) -> Tensor:
+    if valid_frames is None:
+        return torch.ones(like.shape[:2], dtype=torch.bool, device=like.device)
+    if valid_frames.shape != like.shape[:2]:
+        raise ValueError(f"valid_frames is {list(valid_frames.shape)}; expected {list(like.shape[:2])}")
+    valid = valid_frames.bool()
+    if empty := (~valid.any(1)).nonzero().flatten().tolist():
+        raise ValueError(f"no valid frame in the clips at positions {empty}")
+    return valid
+
+
+def danger_targets(tta: Tensor, alert_lead: float = 2.0) -> Tensor:
+    """The target for each time to accident, in seconds. Infinity or NaN means no event."""
+    rising = torch.sigmoid(4 * (alert_lead - tta) / alert_lead)
+    near = torch.where(tta <= 0, 1.0, rising)
+    return torch.where(tta.isfinite() & (tta <= HORIZON_SECONDS), near, CALM_TARGET)
+
+
+def loss_sums(out: Mapping[str, Tensor], targets: Tensor, valid: Tensor, hazard: Tensor) -> Tensor:
+    """Each clip's summed frame, clip and hazard loss: [B, 3]. Divide by `loss_counts` for the means."""
+    targets = torch.where(valid, targets.float().clamp(0, 1), 0)
+    frame_logits = torch.where(valid, out["per_frame_logits"].float(), 0)
+    frame = (F.binary_cross_entropy_with_logits(frame_logits, targets, reduction="none") * valid).sum(1)
+    clip = F.binary_cross_entropy_with_logits(out["clip_logit"].float(), targets.amax(1), reduction="none")
+    kind = torch.zeros_like(clip)
+    if "hazard_logits" in out:
+        # Unlabelled rows stay in the graph with a zero loss, so DDP always sees the hazard head used.
+        kind = F.cross_entropy(out["hazard_logits"].float(), hazard, ignore_index=NO_HAZARD, reduction="none")
+    return torch.stack([frame, clip, kind], dim=1)
+
+
+def loss_counts(valid: Tensor, hazard: Tensor) -> Tensor:
+    return torch.stack([valid.sum(1), torch.ones_like(hazard), hazard != NO_HAZARD], dim=1).float()
+
+
+def danger_loss(
+    out: Mapping[str, Tensor],
+    danger_per_frame: Tensor,
+    valid_frames: Tensor | None = None,
+    w_clip: float = CLIP_WEIGHT,
+    hazard: Tensor | None = None,
+    w_hazard: float = HAZARD_WEIGHT,
+) -> dict[str, Tensor]:
+    """The loss of a batch and its parts. `hazard` [B] holds class indexes, -1 where there is no label."""
+    valid = _valid_mask(valid_frames, danger_per_frame)
+    kinds = torch.full((len(valid),), NO_HAZARD, device=valid.device) if hazard is None else hazard.long()
+    sums = loss_sums(out, danger_per_frame, valid, kinds).sum(0)
+    frame, clip, kind = sums / loss_counts(valid, kinds).sum(0).clamp(min=1)
+    loss = frame + w_clip * clip + w_hazard * kind
+    return {"loss": loss, "frame_loss": frame, "clip_loss": clip, "hazard_loss": kind}

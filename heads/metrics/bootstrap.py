@@ -1,0 +1,101 @@
+"""The cluster bootstrap, and what an assessment is made of.
+
+A resample is a weight for each group of rows. A metric sums what it needs by group once, and then gets
+all resamples from one matrix product, so a million rows cost little more than a thousand.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from heads.rows import Array
+
+RESAMPLES = 1000
+MAX_BUCKETS = 1000
+
+
+class MetricOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    top_k: int = Field(100, gt=0)
+    false_alarm_rate: float = Field(0.1, gt=0, lt=1)
+
+
+class Resamples:
+    """`weights` [1 + RESAMPLES, buckets]: the sample itself, then its resamples.
+
+    The same `groups` give the same resamples, which is what pairs the figures of two models. Past
+    MAX_BUCKETS groups, whole groups are dealt at random into buckets and those are resampled.
+    """
+
+    def __init__(self, groups: Array) -> None:
+        distinct, self.group_of = np.unique(groups, return_inverse=True)
+        self.groups = len(distinct)
+        self.buckets = min(self.groups, MAX_BUCKETS)
+        rng = np.random.default_rng(0)
+        self.bucket_of = (rng.permutation(self.groups) % self.buckets)[self.group_of]
+        drawn = rng.multinomial(self.buckets, np.full(self.buckets, 1 / self.buckets), RESAMPLES)
+        self.weights = np.vstack([np.ones(self.buckets), drawn])
+
+    def total(self, values: Array, rows: Array | slice = slice(None)) -> Array:
+        """The sum in each resample of `values`, which belong to `rows`."""
+        totals: Array = self.weights @ np.bincount(self.bucket_of[rows], values, self.buckets)
+        return totals
+
+    def mean(self, values: Array, rows: Array | slice = slice(None)) -> Array:
+        return ratio(self.total(values, rows), self.total(np.ones(len(values)), rows))
+
+    def histogram(self, bins: Array, size: int, values: Array, rows: Array | slice = slice(None)) -> Array:
+        """`total` for each of `size` bins: [1 + RESAMPLES, size]."""
+        cells = np.bincount(self.bucket_of[rows] * size + bins, values, self.buckets * size)
+        totals: Array = self.weights @ cells.reshape(self.buckets, size)
+        return totals
+
+
+def ratio(top: Array, bottom: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        quotient: Array = top / bottom
+    return quotient
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`draws` and `baseline` hold the sample's figure first, then one for each resample."""
+
+    title: str
+    draws: Array = field(default_factory=lambda: np.full(1 + RESAMPLES, np.nan))
+    baseline: Array | float = np.nan
+    higher_is_better: bool = True
+    undefined: str | None = None
+
+    @property
+    def baseline_draws(self) -> Array:
+        return np.broadcast_to(self.baseline, self.draws.shape)
+
+    def summary(self) -> dict[str, float | str | None]:
+        """The figure, its 95% interval and its baseline; or why there is none."""
+        if self.undefined:
+            return {"title": self.title, "value": None, "undefined": self.undefined}
+        low, high = np.nanquantile(self.draws, [0.025, 0.975])
+        figures = {"value": self.draws[0], "low": low, "high": high, "baseline": self.baseline_draws[0]}
+        return {"title": self.title} | {key: float(x) if np.isfinite(x) else None for key, x in figures.items()}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Named series of (x, y). `guide` is the series of a model that knows nothing, or of a perfect one."""
+
+    title: str
+    x_label: str
+    y_label: str
+    series: dict[str, tuple[Array, Array]]
+    guide: tuple[str, Array, Array] | None = None
+    bars: bool = False
+
+
+@dataclass(frozen=True)
+class Assessment:
+    metrics: dict[str, Metric]
+    charts: list[Chart] = field(default_factory=list)
+    confusion: dict[str, dict[str, int]] | None = None  # true class, then predicted class

@@ -1,0 +1,55 @@
+"""A batch of checked rows, and the reasons why some were turned away."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+REASON = "reason"
+
+
+class ColumnError(ValueError):
+    """A whole column can't be used, as opposed to some of its rows."""
+
+
+class Problems:
+    """The first thing found wrong with each row of a batch."""
+
+    def __init__(self, rows: int) -> None:
+        self._codes = np.zeros(rows, dtype=np.int32)
+        self._reasons: list[str | None] = [None]
+
+    def add(self, where: Array | np.bool, reason: str) -> None:
+        if (fresh := where & self.ok).any():
+            self._codes[fresh] = len(self._reasons)
+            self._reasons.append(reason)
+
+    @property
+    def ok(self) -> Array:
+        ok: Array = self._codes == 0
+        return ok
+
+    def reasons(self) -> pa.Array:
+        """One reason for each row that is not ok."""
+        return pa.array(self._reasons, pa.string()).take(self._codes[~self.ok])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`features` [N, ...] and `table`, which has the other columns, hold the same accepted rows."""
+
+    table: pa.Table
+    features: Tensor
+    rejected: pa.Table | None = None
+
+
+def reject(table: pa.Table, key_columns: list[str], problems: Problems) -> pa.Table | None:
+    """The keys and reasons of the rows that have a problem, if there are any."""
+    if problems.ok.all():
+        return None
+    return table.select(key_columns).filter(~problems.ok).append_column(REASON, problems.reasons())

@@ -1,0 +1,162 @@
+"""Columns, checks, targets and outputs of the probability head."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+from torch.nn import functional as F
+
+from heads.probability import ProbabilityHead, ProbabilityHeadConfig, mean_of_first
+from heads.rows import Array, Arrays, ColumnError, Problems
+from heads.sequences import Sequences, column_of, value_counts
+from heads.specs.base import BAND, HeadSpec, Targets, Tensors, class_indexes
+
+if TYPE_CHECKING:
+    from heads.metrics.bootstrap import Assessment, MetricOptions, Resamples
+
+DEFAULTS = ProbabilityHeadConfig()
+DISPUTE_CLASSES = ("unlikely", "ambiguous", "likely")
+# Wide enough for any trained head, yet a separable validation set can't drive probabilities to 0 and 1.
+TEMPERATURE_RANGE = (0.25, 16.0)
+
+
+class ProbabilitySpec(HeadSpec):
+    kind = "probability"
+    id_column = "customer_id"
+    date_column = "as_of"
+    feature_columns: ClassVar[Mapping[str, int]] = {"hidden_states": 2, "pooled": 1}
+    input_columns = ("tx_length",)
+    label_columns = ("label",)
+    score_column = "score"
+    width_option = "hidden_dim"
+    cache_options = ("num_tx_positions",)
+    shape_options = ("hidden_dim", "num_tx_positions", "class_list", "headline_class")
+    inherited_options = ("name", "num_tx_positions", "mlp_hidden", "num_classes", "classes", "headline")
+    gate_metric = "log_loss"
+
+    name: str = DEFAULTS.name
+    hidden_dim: int | None = Field(None, gt=0)
+    num_tx_positions: int = Field(DEFAULTS.num_tx_positions, gt=0)
+    mlp_hidden: int = Field(DEFAULTS.mlp_hidden, gt=0)
+    dropout: float = Field(DEFAULTS.dropout, ge=0, lt=1)
+    num_classes: int | None = Field(None, ge=2)
+    classes: tuple[str, ...] | None = Field(None, min_length=2)
+    headline: str | None = None
+    temperature: float = Field(1.0, gt=0)
+
+    @model_validator(mode="after")
+    def _classes_agree(self) -> Self:
+        classes = self.class_list
+        if self.num_classes not in (None, len(classes)):
+            raise ValueError(f"classes names {len(classes)} classes, but the head has {self.num_classes}")
+        if len({name.casefold() for name in classes}) < len(classes):
+            raise ValueError("classes must differ in more than letter case")
+        if self.headline_class not in classes:
+            raise ValueError(f"headline must be one of the classes: {', '.join(classes)}")
+        return self
+
+    @property
+    def class_list(self) -> tuple[str, ...]:
+        if self.classes is None and self.num_classes not in (None, len(DISPUTE_CLASSES)):
+            return tuple(f"class_{index}" for index in range(self.num_classes or 0))
+        return self.classes or DISPUTE_CLASSES
+
+    @property
+    def headline_class(self) -> str:
+        return self.headline or self.class_list[-1]
+
+    def prepare(
+        self,
+        table: pa.Table,
+        column: str,
+        sequences: Sequences,
+        dtype: torch.dtype | None,
+        problems: Problems,
+    ) -> tuple[pa.Table, Tensor]:
+        """Pool once. The result is fp32 whatever `dtype` asks: it is small, and the head computes in fp32."""
+        if column == "pooled":
+            problems.add(sequences.lengths > 1, "wrong shape: pooled must be one vector a row")
+            return table, sequences.padded(np.ones_like(sequences.lengths))[:, 0].float()
+        limit, given = self.num_tx_positions, np.full(len(table), np.nan)
+        if "tx_length" in table.column_names:
+            try:
+                given = column_of(table, "tx_length").cast(pa.float64()).to_numpy(zero_copy_only=False)
+            except pa.ArrowException as error:
+                raise ColumnError(f"tx_length holds {table['tx_length'].type}; expected a number") from error
+        counts = np.fmin(given, limit)
+        short = counts > sequences.lengths
+        problems.add(short & np.isnan(given), f"fewer than {limit} positions and no tx_length")
+        problems.add(short, "tx_length is more than the row's positions")
+        problems.add((counts < 1) | (counts != counts.round()), "tx_length is not a whole number from 1 up")
+        counts = np.where(problems.ok, counts, 1).astype(np.int64)
+        return table, mean_of_first(sequences.padded(counts), torch.from_numpy(counts))
+
+    def targets(self, table: pa.Table, problems: Problems) -> Targets:
+        labels = np.full(len(table), -1)
+        if "label" in table.column_names:
+            labels = class_indexes(table, "label", self.class_list, problems)
+        return Targets({"label": labels}, labels >= 0)
+
+    def class_names(self) -> Sequence[str]:
+        return self.class_list
+
+    def class_of(self, targets: Arrays) -> Array:
+        return targets["label"]
+
+    def label_balance(self, table: pa.Table) -> dict[str, int]:
+        """By the labels as written, since data alone doesn't say which surface's classes it has."""
+        return value_counts(column_of(table, "label")) if "label" in table.column_names else {}
+
+    def build(self) -> ProbabilityHead:
+        sizes = (self.hidden_dim or 0, self.num_tx_positions, self.mlp_hidden, len(self.class_list))
+        return ProbabilityHead(ProbabilityHeadConfig(self.name, *sizes, self.dropout))
+
+    @classmethod
+    def options_from_weights(cls, weights: Tensors) -> dict[str, Any]:
+        mlp_hidden, hidden_dim = weights["mlp.0.weight"].shape
+        return {"hidden_dim": hidden_dim, "mlp_hidden": mlp_hidden, "num_classes": len(weights["mlp.3.bias"])}
+
+    def assumptions(self) -> list[str]:
+        assumed = [] if self.classes else [f"head.classes=[{', '.join(self.class_list)}]"]
+        assumed += [] if self.headline else [f"head.headline={self.headline_class}"]
+        return assumed + super().assumptions()
+
+    def logits(self, head: ProbabilityHead, features: Tensor, inputs: Tensors) -> dict[str, Tensor]:
+        return {"logits": head(features)}
+
+    def loss_sums(self, logits: Tensors, targets: Tensors) -> Tensor:
+        return F.cross_entropy(logits["logits"], targets["label"], reduction="none")[:, None]
+
+    def calibrated(self, logits: Tensors, targets: Arrays) -> Self:
+        """Fit the temperature that minimises log loss, unless the user set one."""
+        from scipy.optimize import minimize_scalar
+
+        if "temperature" in self.model_fields_set or not len(targets["label"]):
+            return self
+        raw, labels = logits["logits"].double(), torch.from_numpy(targets["label"])
+        best = minimize_scalar(lambda t: float(F.cross_entropy(raw / t, labels)), bounds=TEMPERATURE_RANGE)
+        return self.updated(temperature=float(best.x))
+
+    def _chances(self, logits: Tensors) -> Array:
+        return (logits["logits"] / self.temperature).softmax(-1).numpy()
+
+    def verdicts(self, logits: Tensors) -> dict[str, pa.Array]:
+        chances = self._chances(logits)
+        score = chances[:, self.class_list.index(self.headline_class)]
+        return {"score": pa.array(score), BAND: pa.array(self.class_list).take(chances.argmax(1))}
+
+    def output_columns(self, logits: Tensors, table: pa.Table) -> dict[str, pa.Array]:
+        by_class = zip(self.class_list, self._chances(logits).T, strict=True)
+        return self.verdicts(logits) | {f"p_{name}": pa.array(chance) for name, chance in by_class}
+
+    def assess(
+        self, scores: pa.Table, targets: Arrays, resamples: "Resamples", options: "MetricOptions"
+    ) -> "Assessment":
+        from heads.metrics.probability import assess  # scoring must not pay for importing scikit-learn
+
+        chances = np.stack([scores[f"p_{name}"].to_numpy() for name in self.class_list], axis=1)
+        return assess(chances, targets["label"], self.class_list, self.headline_class, resamples, options)

@@ -1,0 +1,1 @@
+"""Every call into Ray and MLflow."""

@@ -1,0 +1,119 @@
+"""Opening MLflow: the server at MLFLOW_TRACKING_URI, or the SQLite store in the workspace."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+# MLflow reads these on import. Its own defaults phone home, and wait minutes for a dead server.
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
+os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+import mlflow
+import requests
+from filelock import FileLock
+from mlflow.exceptions import MlflowException
+
+from pipelines.base.errors import RiskheadsError, UsageError
+from pipelines.base.workspace import Workspace
+
+# Where MLflow keeps absolute paths to artifacts.
+PATH_COLUMNS = {
+    "experiments": ["artifact_location"],
+    "runs": ["artifact_uri"],
+    "model_versions": ["source", "storage_location"],
+}
+
+
+@contextmanager
+def mlflow_errors() -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, requests.RequestException) as error:
+        raise RiskheadsError(
+            f"MLflow at {mlflow.get_tracking_uri()} failed: {str(error).strip().partition(chr(10))[0][:400]}",
+            "Check the server, its credentials and its disk, then run the same command again: finished work is kept.",
+        ) from error
+
+
+class Store:
+    def __init__(self, workspace: Workspace, server: str | None) -> None:
+        self.is_embedded = not server
+        if not server and not workspace.root.is_local:
+            raise UsageError(
+                f"The workspace {workspace.root} is a URI, where the embedded MLflow store can't live.",
+                "Set MLFLOW_TRACKING_URI to an MLflow server.",
+            )
+        folder = Path(workspace.mlflow.path)
+        self.uri = server or "sqlite:///" + str(folder / "mlflow.db").replace("%", "%25").replace("?", "%3F")
+        self.artifacts = None if server else (folder / "artifacts").as_uri()
+        mlflow.set_tracking_uri(self.uri)
+        with mlflow_errors():
+            if server:
+                _require_answer(server)
+                self._open()
+                return
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "lock"):  # creating and migrating the database both race
+                self._open_embedded(folder)
+
+    def _open(self) -> None:
+        self.client = mlflow.MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "riskheads")
+        if not self.client.get_experiment_by_name(name):
+            try:
+                self.client.create_experiment(name, self.artifacts)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                    raise
+        self.experiment: Any = self.client.get_experiment_by_name(name)
+
+    def _open_embedded(self, folder: Path) -> None:
+        database, ready = folder / "mlflow.db", folder / "ready"
+        if not ready.exists():
+            # A first migration that was killed leaves tables that MLflow can neither use nor finish.
+            if database.exists() and not (folder / "artifacts").exists():
+                database.unlink()
+        elif ready.read_text() != mlflow.__version__:
+            shutil.copyfile(database, folder / f"mlflow-{ready.read_text()}.db.backup")
+            subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", self.uri], check=True, capture_output=True)
+        self._open()
+        if not ready.exists() or ready.read_text() != mlflow.__version__:
+            (folder / "ready.new").write_text(mlflow.__version__)
+            (folder / "ready.new").replace(ready)
+        if (before := self.experiment.artifact_location) != self.artifacts and before.endswith("/mlflow/artifacts"):
+            _follow_move(database, before, self.artifacts or "")
+            self._open()
+
+    @property
+    def artifacts_are_local(self) -> bool:
+        return bool(self.experiment.artifact_location.startswith(("/", "file:")))
+
+
+def _require_answer(server: str) -> None:
+    if not server.startswith(("http://", "https://")):
+        return
+    try:
+        requests.get(f"{server.rstrip('/')}/health", timeout=10)
+    except requests.exceptions.SSLError:
+        return  # it answered, and MLflow has certificate settings of its own
+    except requests.RequestException as error:
+        raise RiskheadsError(
+            f"The MLflow server at {server} does not answer.", "Start it, or correct MLFLOW_TRACKING_URI."
+        ) from error
+
+
+def _follow_move(database: Path, before: str, now: str) -> None:
+    """The workspace was moved or copied, and its records must point at its own artifacts."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        for table, columns in PATH_COLUMNS.items():
+            for column in columns:
+                connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (before, now))

@@ -1,0 +1,55 @@
+"""A bundle as an MLflow model that loads and serves without riskheads installed."""
+
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+import heads
+from heads.scorer import Scorer
+from heads.specs import HeadSpec
+from pipelines.data.bundle import Bundle
+
+BUNDLE_PATH = "artifacts/head"
+REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "torch")
+
+
+def export(bundle: Bundle, scratch: Path) -> Path:
+    import mlflow.pyfunc
+
+    files, exported = scratch / "head", scratch / "model"
+    files.mkdir()
+    bundle.save(files)
+    spec = bundle.model.spec
+    mlflow.pyfunc.save_model(
+        str(exported),
+        python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+        artifacts={"head": str(files)},
+        code_paths=[str(Path(heads.__file__).parent)],
+        signature=_signature(spec, Scorer(bundle.model, "fp32").score_columns().schema),
+        pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in REQUIREMENTS],
+        metadata={"head": spec.kind, "feature_width": spec.width, "backbone": bundle.model.backbone},
+    )
+    return exported
+
+
+def _signature(spec: HeadSpec, outputs: pa.Schema) -> Any:
+    """Inputs are untyped: MLflow can't mark a tensor optional, and checks typed lists one number at a time."""
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
+
+    def kind(arrow: pa.DataType) -> Any:
+        if pa.types.is_list(arrow):
+            return Array(kind(arrow.value_type))
+        return (
+            DataType.float
+            if pa.types.is_floating(arrow)
+            else DataType.long
+            if pa.types.is_integer(arrow)
+            else DataType.string
+        )
+
+    names = [*spec.feature_columns, *spec.input_columns, spec.id_column, *filter(None, [spec.date_column])]
+    inputs = [ColSpec(AnyType(), name, required=[name] == list(spec.feature_columns)) for name in names]
+    return ModelSignature(Schema(list(inputs)), Schema([ColSpec(kind(field.type), field.name) for field in outputs]))

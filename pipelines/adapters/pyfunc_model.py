@@ -1,0 +1,26 @@
+"""The registered model as MLflow runs it. This file is copied into each version, and needs `heads` alone."""
+
+import pandas as pd
+import pyarrow as pa
+from mlflow.models import set_model
+from mlflow.pyfunc.model import PythonModel, PythonModelContext
+
+from heads.model import Model
+from heads.scorer import Scorer
+
+
+class RiskHead(PythonModel):
+    def load_context(self, context: PythonModelContext) -> None:
+        # fp32, so that a row's score doesn't depend on the hardware or on the rows beside it.
+        self.scorer = Scorer(Model.load(context.artifacts["head"]), "fp32")
+
+    def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: None = None) -> pd.DataFrame:  # type: ignore[override]
+        scores = self.scorer.score_columns(**{name: model_input[name] for name in model_input.columns})
+        frame = scores.to_pandas()
+        for field in scores.schema:
+            if pa.types.is_list(field.type):  # as Python lists, whose nulls reach JSON as null and not as NaN
+                frame[field.name] = scores[field.name].to_pylist()
+        return frame.set_axis(model_input.index) if len(frame) else frame
+
+
+set_model(RiskHead())

@@ -1,0 +1,221 @@
+"""The Ray to work on: the one at RAY_ADDRESS, or a private one that starts on first use."""
+
+import logging
+import os
+import secrets
+import shutil
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import psutil
+
+from pipelines.base.errors import RiskheadsError, UsageError
+from pipelines.base.progress import note
+from pipelines.base.storage import Location
+
+CODE = [str(Path(__file__).parents[2] / package) for package in ("heads", "pipelines")]
+# Where the storage is, but never the keys to it: a runtime environment shows in Ray's dashboard.
+STORAGE_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
+PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps every listener on loopback, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_enable_worker_prestart": "0",  # prestarted workers lack our environment and would go unused
+    "RAY_enable_metrics_collection": "0",
+}
+OBJECT_STORE_BYTES = 1 << 30
+
+
+def wait_seconds() -> float:
+    return float(os.environ.get("RISKHEADS_WAIT_SECONDS", 1200))
+
+
+def in_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+@dataclass(frozen=True)
+class Capacity:
+    cpus_by_node: list[int]
+    gpus: int
+    cpus_per_gpu: int
+    may_grow: bool  # an autoscaler can add nodes, so what is there now is no limit
+
+    @property
+    def cpus(self) -> int:
+        return sum(self.cpus_by_node)
+
+
+class Cluster:
+    def __init__(self, logs: Location, address: str | None) -> None:
+        self.address = address or "local"
+        self._logs = logs
+        self._cleanup = ExitStack()
+        self.private_folder: str | None = None
+
+    @property
+    def is_private(self) -> bool:
+        return self.address == "local"
+
+    def connect(self) -> None:
+        if self.is_private and "ray" not in sys.modules:
+            os.environ.update(PRIVATE, RAY_AUTH_TOKEN=secrets.token_hex(32))  # Ray reads these on import
+        import ray
+
+        if ray.is_initialized():
+            return
+        if self.is_private:
+            self._start_private()
+        else:
+            self._join()
+
+    def _start_private(self) -> None:
+        import ray
+
+        note("Starting Ray on this machine")
+        folder = Path(tempfile.mkdtemp(prefix="rh", dir="/tmp"))  # short: it holds Unix sockets
+        self.private_folder = str(folder)
+        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        self._cleanup.push(lambda kind, *_: self._keep_logs(folder, kind))
+        self._cleanup.callback(_stop_private, set(psutil.Process().children(recursive=True)))
+        # A head that finds no launcher config in its home folder asks the clouds' metadata servers where
+        # it is. So it gets a home of its own; workers keep the user's, with its credentials.
+        (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        worker_env = {"HOME": str(Path.home())}
+        with _environment(HOME=str(folder), RAY_TMPDIR=str(folder)):
+            ray.init(
+                "local",
+                include_dashboard=False,
+                object_store_memory=min(
+                    OBJECT_STORE_BYTES * max(1, (os.cpu_count() or 1) // 8),
+                    psutil.virtual_memory().total // 8,
+                ),
+                runtime_env={"env_vars": worker_env},
+                logging_level=logging.WARNING,
+            )
+
+    def _keep_logs(self, folder: Path, failure: type[BaseException] | None) -> None:
+        if failure and not issubclass(failure, RiskheadsError | KeyboardInterrupt):
+            with suppress(OSError):
+                shutil.copytree(folder / "ray/session_latest/logs", (self._logs / f"ray-{secrets.token_hex(16)}").path)
+
+    def _join(self) -> None:
+        import ray
+
+        if self.address.startswith(("http://", "https://", "ray://")):
+            raise UsageError(
+                f"RAY_ADDRESS is {self.address}, but a command has to run on a node of the cluster.",
+                "From elsewhere, use: riskheads submit --address http://HEAD:8265 -- COMMAND",
+            )
+        settings = {name: os.environ[name] for name in STORAGE_SETTINGS if name in os.environ}
+        try:
+            if self.address != "auto":  # Ray would keep trying for minutes
+                head = urlsplit(f"//{self.address}")
+                socket.create_connection((head.hostname, head.port or 6379), timeout=5).close()
+            ray.init(self.address, runtime_env=None if in_ray_job() else {"py_modules": CODE, "env_vars": settings})
+        except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise RiskheadsError(
+                f"Can't join the Ray cluster at {self.address}: {error}",
+                "Check RAY_ADDRESS and RAY_AUTH_TOKEN.",
+            ) from error
+        self._cleanup.callback(ray.shutdown)
+
+    def close(self, *failure: Any) -> None:
+        self._cleanup.__exit__(*failure)
+
+    def nodes(self) -> list[dict[str, Any]]:
+        self.connect()
+        import ray
+
+        return [node for node in ray.nodes() if node["Alive"]]
+
+    def capacity(self) -> Capacity:
+        resources = [node["Resources"] for node in self.nodes()]
+        cpus = [int(node["CPU"]) for node in resources if node.get("CPU", 0) >= 1]
+        # Ray has no public way to ask what an autoscaler could add, so the cluster's config tells us.
+        on_demand = 0 if self.is_private else int(os.environ.get("RISKHEADS_MAX_GPUS", 0))
+        gpus = max(on_demand, int(sum(node.get("GPU", 0) for node in resources)))
+        beside = min((int(node.get("CPU", 0) // node["GPU"]) for node in resources if node.get("GPU")), default=4)
+        return Capacity(cpus, gpus, beside, may_grow=bool(on_demand) or not (cpus or gpus))
+
+    def spans_machines(self) -> bool:
+        """Whether a file on this machine's disk is out of other nodes' reach, or may vanish with the node."""
+        if self.is_private:
+            return False
+        return self.capacity().may_grow or len({node["NodeManagerAddress"] for node in self.nodes()}) > 1
+
+    def require_shared(self, locations: Iterable[Location]) -> None:
+        """Refuse local paths, which must exist here, if another node can't see them."""
+        paths = sorted({location.path for location in locations if location.is_local})
+        if self.is_private or not paths:
+            return
+        nodes = self.nodes()
+        import ray
+
+        here = ray.get_runtime_context().get_node_id()
+        probe = ray.remote(num_cpus=0)(lambda: [path for path in paths if not Path(path).exists()])
+        others = [node for node in nodes if node["NodeID"] != here]
+        answers = {probe.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(): node for node in others}
+        ready, _ = ray.wait(list(answers), num_returns=len(answers), timeout=60) if answers else ([], [])
+        for answer in ready:
+            with suppress(ray.exceptions.RayError):  # a node that has just gone needs no files
+                if unseen := ray.get(answer):
+                    raise not_shared(unseen[0], answers[answer]["NodeManagerAddress"])
+
+
+def not_shared(path: str, node: str) -> UsageError:
+    return UsageError(
+        f"The node {node} can't see {path}.",
+        "On a cluster, give data and --workspace as s3:// or gs:// URIs, or on a filesystem that every node mounts.",
+    )
+
+
+class Watchdog:
+    """Turns waiting for ever, for nodes or for a free core, into an error."""
+
+    def __init__(self, waiting_for: str) -> None:
+        self._waiting_for = waiting_for
+        self.feed()
+
+    def feed(self) -> None:
+        self._deadline = time.monotonic() + wait_seconds()
+
+    def check(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise RiskheadsError(
+                f"No progress in {wait_seconds():.0f} s while waiting for {self._waiting_for}.",
+                "Check `ray status` for busy or missing nodes, ask for fewer --workers, or raise RISKHEADS_WAIT_SECONDS.",
+            )
+
+
+def _stop_private(earlier: set[psutil.Process]) -> None:
+    """Ray's own shutdown lets busy workers linger."""
+    import ray
+
+    ours = [child for child in psutil.Process().children(recursive=True) if child not in earlier]
+    ray.shutdown()
+    for process in ours:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,1 @@
+"""Errors, storage, settings and progress: what every other layer stands on."""

@@ -1,0 +1,55 @@
+"""Expected failures: each says what is wrong and where, then what to do, and has an exit code."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+
+class RiskheadsError(Exception):
+    exit_code: ClassVar[int] = 1
+
+    def __init__(self, problem: str, remedy: str = "", details: dict[str, Any] | None = None) -> None:
+        super().__init__(problem, remedy, details)  # all in `args`, to survive pickling out of a worker
+        self.problem, self.remedy, self.details = redact(problem), redact(remedy), details or {}
+
+    def __str__(self) -> str:
+        return f"{self.problem}\n{self.remedy}".strip()
+
+
+class UsageError(RiskheadsError):
+    exit_code = 2
+
+
+class DataError(RiskheadsError):
+    exit_code = 3
+
+
+class PromotionRefused(RiskheadsError):
+    exit_code = 4
+
+
+def explain(error: BaseException) -> RiskheadsError | None:
+    """The error as an expected one, or None for a bug, which deserves its traceback."""
+    if isinstance(error, RiskheadsError):
+        return error
+    if isinstance(error, OSError):
+        return RiskheadsError(str(error), "Fix that and run the same command again: finished work is kept.")
+    return None
+
+
+def redact(text: str) -> str:
+    """Hide the credentials in any URL."""
+    return re.sub(r"(?<=://)[^/\s@:]*(:[^\s@]*)?@", "***@", text)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    choices = sorted(choices)
+    if near := difflib.get_close_matches(word, choices, n=1):
+        return f"Did you mean {near[0]}?"
+    return f"Choose from: {', '.join(choices[:30])}." if choices else ""
+
+
+def require_known_format(what: object, found: int, known: int) -> None:
+    if found > known:
+        raise DataError(f"{what} has format version {found}; this release reads up to {known}.", "Upgrade riskheads.")

@@ -1,0 +1,44 @@
+"""Notes and progress for the user. Stages call these; the command line decides where they go."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from pipelines.base.errors import redact
+
+LOG_EVERY_SECONDS = 30
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def note(message: str, style: str | None = None) -> None:
+    console.print(redact(message), style=style)
+
+
+def warn(message: str) -> None:
+    note(f"warning: {message}", "yellow")
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Yields `update(fraction done, detail)`: a live bar in a terminal, an occasional line in a log."""
+    if console.is_terminal:
+        text = (TextColumn(template, markup=False) for template in ("{task.description}", "{task.fields[detail]}"))
+        columns = (next(text), BarColumn(24), TaskProgressColumn(), TimeElapsedColumn(), next(text))
+        with Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as bar:
+            task = bar.add_task(title, total=1, detail="")
+            yield lambda done, detail: bar.update(task, completed=done, detail=detail)
+            bar.update(task, completed=1)
+        return
+    note(title)
+    last = time.monotonic()
+
+    def log(done: float, detail: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= LOG_EVERY_SECONDS:
+            last = time.monotonic()
+            note(f"{title}: {done:.0%} {detail}".rstrip())
+
+    yield log

@@ -1,0 +1,227 @@
+"""A path on any pyarrow filesystem, with writes that readers see whole or not at all."""
+
+import errno
+import json
+import os
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import pyarrow as pa
+import xxhash
+from pyarrow import fs
+
+from pipelines.base.errors import UsageError
+
+T = TypeVar("T")
+R = TypeVar("R")
+IO_THREADS = 16
+DAY = 86_400
+URI = re.compile(r"(?P<scheme>[a-z][a-z0-9]*)://(?P<path>.*?)(?P<query>\?\w+=.*)?", re.DOTALL)
+STAGED_NAME = re.compile(r"\.riskheads-[0-9a-f]{32}\.tmp")
+
+
+@cache
+def _filesystem(scheme: str, bucket: str, query: str) -> fs.FileSystem:
+    if not scheme:
+        return fs.LocalFileSystem()
+    try:
+        return fs.FileSystem.from_uri(f"{scheme}://{bucket}{query}")[0]
+    except pa.ArrowException as error:
+        raise UsageError(f"Can't open {scheme}://{bucket}: {error}", "Use a path, s3:// or gs://.") from error
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Location:
+    """`path` is absolute, or starts with the bucket. `query` holds filesystem options."""
+
+    path: str
+    scheme: str = ""
+    query: str = ""
+
+    @classmethod
+    def of(cls, text: "str | os.PathLike[str]", base: Path = Path()) -> Self:
+        text = os.fspath(text).removeprefix("file://")
+        if not text.strip():
+            raise UsageError("A path is empty.", "Check the variables in the command.")
+        if not (uri := URI.fullmatch(text)):
+            return cls(str((base / Path(text).expanduser()).resolve()))
+        if re.match(r"[^/:]*:[^@]*@", uri["path"]):
+            raise UsageError(
+                f"A {uri['scheme']}:// URI has credentials in it, and paths are logged.",
+                "Give them in the environment or through an instance role.",
+            )
+        return cls(uri["path"].rstrip("/"), uri["scheme"].replace("s3a", "s3"), uri["query"] or "")
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}" if self.scheme else self.path
+
+    def __truediv__(self, name: str) -> "Location":
+        return self.at(f"{self.path.rstrip('/')}/{name}")
+
+    def at(self, path: str) -> "Location":
+        return Location(path, self.scheme, self.query)
+
+    def contains(self, other: "Location") -> bool:
+        return f"{other}/".startswith(f"{self}/")
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return self.at(self.path.rpartition("/")[0] or "/")
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheme
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _filesystem(self.scheme, self.path.partition("/")[0], self.query)
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    def entries(self, recursive: bool = False) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        return sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
+
+    def files(self) -> dict[str, fs.FileInfo]:
+        """The finished files directly inside, by name."""
+        found = (info for info in self.entries() if info.is_file)
+        return {info.base_name: info for info in found if not STAGED_NAME.fullmatch(info.base_name)}
+
+    def open(self) -> pa.NativeFile:
+        return pa.memory_map(self.path) if self.is_local else self.filesystem.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        with self.filesystem.open_input_file(self.path) as file:
+            return bytes(file.read())
+
+    def read_json(self) -> Any:
+        """The parsed file, or None if there is none."""
+        try:
+            return json.loads(self.read())
+        except FileNotFoundError:
+            return None
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value).encode())
+
+    def write(self, content: bytes | pa.Buffer) -> None:
+        if not self.is_local:
+            self._upload(content)
+            return
+        with self.staged() as file:
+            file.write_bytes(content)
+
+    def _upload(self, content: bytes | pa.Buffer) -> None:
+        def put() -> None:
+            with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                stream.write(content)
+
+        # Closing a stream publishes whatever it holds, and can't be aborted. So there is a single
+        # write, on a thread that Ctrl-C doesn't interrupt.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(put).result()
+
+    @contextmanager
+    def staged(self, scratch: "Location | None" = None) -> Iterator[Path]:
+        """A local file to fill. It replaces this one in a single step, if the block succeeds.
+
+        `scratch` keeps the unfinished file out of this one's folder.
+        """
+        beside = self.parent if self.is_local else Location(tempfile.gettempdir())
+        folder = scratch if scratch and scratch.is_local else beside
+        folder.make_folder()
+        file = Path(folder.path, f".riskheads-{uuid.uuid4().hex}.tmp")
+        try:
+            yield file
+            if self.is_local:
+                self._move_in(file)
+            else:
+                with pa.memory_map(str(file)) as mapped:
+                    self._upload(mapped.read_buffer())
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise OSError(f"No space left to write {self}.") from error
+            raise
+        finally:
+            file.unlink(missing_ok=True)
+
+    def _move_in(self, file: Path) -> None:
+        with file.open("rb") as written:
+            os.fsync(written.fileno())
+        self.parent.make_folder()
+        try:
+            file.replace(self.path)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            with self.staged() as neighbour:
+                shutil.copyfile(file, neighbour)
+
+    @contextmanager
+    def local_copy(self) -> Iterator[Path]:
+        if self.is_local:
+            yield Path(self.path)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, self.name)
+            fs.copy_files(self.path, str(copy), source_filesystem=self.filesystem)
+            yield copy
+
+    def make_folder(self) -> None:
+        if self.is_local:
+            Path(self.path).mkdir(parents=True, exist_ok=True)
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path)
+
+    def delete_folder(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_dir(self.path)
+
+
+def age(info: fs.FileInfo, now: float) -> float:
+    return float(now - info.mtime_ns / 1e9)
+
+
+def digest(*values: Any) -> str:
+    """A stable 128-bit name for JSON-like values."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True, default=str).encode())
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T], ahead: int = 4 * IO_THREADS) -> Iterator[R]:
+    """`map` that overlaps waiting on storage, with at most `ahead` results held."""
+    remaining = iter(items)
+    with ThreadPoolExecutor(min(IO_THREADS, ahead)) as pool:
+        pending = [pool.submit(function, item) for item in islice(remaining, ahead)]
+        while pending:
+            result = pending.pop(0).result()
+            pending += [pool.submit(function, item) for item in islice(remaining, 1)]
+            yield result
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Fetch each item, none of which is None, on a thread while the one before is in use."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item

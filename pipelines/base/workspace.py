@@ -1,0 +1,76 @@
+"""The folder or URI that holds checkpoints, saved scores, rejected rows, reports and the embedded MLflow."""
+
+import re
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipelines.base.errors import UsageError, require_known_format
+from pipelines.base.storage import DAY, STAGED_NAME, Location, age
+
+FORMAT_VERSION = 1
+MARKER = "workspace.json"
+KEEP_DAYS = 30
+# Everything that we put in the pruned folders has such a name; anything else there is not ours.
+OUR_NAME = re.compile(r"(.*-)?[0-9a-f]{32}(\.\w+)?")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Location
+
+    def open(self) -> None:
+        marker = self.root / MARKER
+        if self.root.info().is_file:
+            raise UsageError(f"The workspace {self.root} is a file.", "Give --workspace a folder.")
+        if found := marker.read_json():
+            require_known_format(f"The workspace {self.root}", found["format_version"], FORMAT_VERSION)
+        else:
+            marker.write_json({"format_version": FORMAT_VERSION})
+
+    @property
+    def mlflow(self) -> Location:
+        return self.root / "mlflow"
+
+    @property
+    def scratch(self) -> Location:
+        return self.root / "scratch"
+
+    @property
+    def logs(self) -> Location:
+        local = self.root if self.root.is_local else Location(str(Path(tempfile.gettempdir(), "riskheads")))
+        return local / "logs"
+
+    def training(self, identity: str) -> Location:
+        return self.root / "training" / identity
+
+    def saved_scores(self, model_name: str) -> Location:
+        return self.root / "scores" / model_name
+
+    def rejected(self, identity: str) -> Location:
+        return self.root / "rejected" / f"{identity}.parquet"
+
+    def report(self, model_name: str, run_id: str) -> Location:
+        return self.root / "reports" / f"{model_name}-{run_id}.html"
+
+    def night(self, date: str) -> Location:
+        return self.root / "nights" / date
+
+    def prune(self) -> None:
+        """Delete what nothing has touched for KEEP_DAYS. Nights and models stay; scores prune themselves."""
+        now = time.time()
+        for folder in (
+            self.logs,
+            self.scratch,
+            self.root / "rejected",
+            self.root / "reports",
+            self.root / "training",
+        ):
+            for info in folder.entries():
+                staged, entry = STAGED_NAME.fullmatch(info.base_name), folder.at(info.path)
+                if not (staged or OUR_NAME.fullmatch(info.base_name)):
+                    continue
+                files = [info] if info.is_file else [file for file in entry.entries(True) if file.is_file]
+                if files and all(age(file, now) > DAY * (1 if staged else KEEP_DAYS) for file in files):
+                    entry.delete() if info.is_file else entry.delete_folder()

@@ -1,0 +1,1 @@
+"""The `riskheads` command. Stages are imported inside each command, so that `--help` is instant."""

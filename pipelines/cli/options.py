@@ -1,0 +1,38 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+# Parameters with these metavars are places that a cluster has to see; `submit` checks them.
+PLACES = ("DATA", "SOURCE...", "CACHE", "OUT", "TABLE", "WEIGHTS", "DIR")
+INPUT, GENERAL = "Reading the input", "General"
+
+Head = Annotated[str, Argument(metavar="HEAD", help="danger or probability")]
+Data = Annotated[str, Argument(metavar="DATA", help="A cache, file, folder, glob or URI")]
+Model = Annotated[str, Argument(metavar="MODEL", help="name, name/3, name@alias or a models:/ URI")]
+Name = Annotated[str, Option("--name", metavar="NAME", help="The model's name in the registry")]
+Config = Annotated[Path | None, Option("--config", metavar="FILE", help="YAML with train: and head: settings")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, such as head.dropout=0.1")]
+Labels = Annotated[str | None, Option(metavar="TABLE", help="CSV or Parquet labels, joined on the rows' keys")]
+Workers = Annotated[str | None, Option(metavar="N|MIN:MAX", help="By default, the fastest layout")]
+Precision = Annotated[Literal["auto", "fp32", "bf16"], Option(help="auto is bf16 where the hardware has it")]
+Backbone = Annotated[str | None, Option(metavar="TAG", help="Which backbone made the features", rich_help_panel=INPUT)]
+Shape = Annotated[str | None, Option(metavar="T,D", help="One row's shape, for flat vectors", rich_help_panel=INPUT)]
+Column = Annotated[
+    list[str] | None, Option(metavar="OURS=THEIRS", help="Your name for a column", rich_help_panel=INPUT)
+]
+MaxRejects = Annotated[
+    float,
+    Option(min=0, max=1, metavar="SHARE", help="Fail past this share of bad rows", rich_help_panel=INPUT),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout", rich_help_panel=GENERAL)]
+Workspace = Annotated[
+    str | None,
+    Option(
+        metavar="DIR",
+        help="Folder or URI; else RISKHEADS_WORKSPACE, else ./.riskheads",
+        rich_help_panel=GENERAL,
+    ),
+]

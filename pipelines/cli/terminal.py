@@ -1,0 +1,120 @@
+"""Running one command: stdout for the result, stderr for progress, and a log file for everyone else's chatter."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import time
+import traceback
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+
+from rich.console import Console
+
+from pipelines.base import progress
+from pipelines.base.errors import RiskheadsError, explain, redact
+from pipelines.base.storage import Location
+from pipelines.base.workspace import Workspace
+
+if TYPE_CHECKING:
+    from pipelines.stages.session import Session
+
+Result = dict[str, Any]
+INTERRUPTED = 130
+
+
+def workspace_location(given: str | None) -> Location:
+    return Location.of(given or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads")
+
+
+class Terminal:
+    def __init__(self, as_json: bool, show: Callable[[Console, Result], None]) -> None:
+        self._as_json, self._show = as_json, show
+        self._stdout: TextIO = sys.stdout
+        self._log: Path | None = None
+
+    def session(self, workspace: Location, embedded: bool = False) -> "Session":
+        from pipelines.stages.session import Session
+
+        self._divert(Path(Workspace(workspace).logs.path))
+        return Session(workspace, embedded)
+
+    def _divert(self, folder: Path) -> None:
+        """By file descriptor, since much of Ray's output comes from C++ and from child processes."""
+        folder.mkdir(parents=True, exist_ok=True)
+        self._log = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex}.log"
+        self._stdout = os.fdopen(os.dup(1), "w")
+        progress.console.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
+        with self._log.open("a") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        _redact_logging()
+
+    def run(self, action: Callable[[], Result]) -> NoReturn:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop cleans up as Ctrl-C does
+        code = 0
+        try:
+            self._print(action())
+        except KeyboardInterrupt:
+            code = INTERRUPTED
+            progress.note("Interrupted. The same command continues from here.")
+        except Exception as error:
+            failure = explain(error) or self._unexpected(error)
+            code = failure.exit_code
+            if self._as_json:
+                self._print(failure.details | {"error": failure.problem, "remedy": failure.remedy, "exit_code": code})
+            elif "models" in failure.details:
+                self._print(failure.details)
+            progress.note(f"error: {failure.problem}", "bold red")
+            if failure.remedy:
+                progress.note(failure.remedy)
+        self._exit(code)
+
+    def _unexpected(self, error: Exception) -> RiskheadsError:
+        trace = redact(traceback.format_exc())
+        with suppress(OSError):
+            print(trace, file=sys.stderr, flush=True)
+        last_line = str(error).strip().rpartition("\n")[2]
+        return RiskheadsError(
+            f"Unexpected {type(error).__name__}: {last_line}",
+            f"The traceback is in {self._log}." if self._log else "",
+        )
+
+    def _print(self, result: Result) -> None:
+        if self._as_json:
+            print(json.dumps(result), file=self._stdout, flush=True)
+            return
+        width = None if self._stdout.isatty() else 200
+        self._show(
+            Console(file=self._stdout, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True),
+            result,
+        )
+
+    def _exit(self, code: int) -> NoReturn:
+        """At once: tearing down the interpreter takes a second, and Ray's threads can block it for good."""
+        for stream in (self._stdout, progress.console.file, sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        with suppress(OSError):
+            if self._log and not self._log.stat().st_size:
+                self._log.unlink()
+        os._exit(code)
+
+
+def _redact_logging() -> None:
+    """Libraries log the URLs that they fail to reach, credentials and all."""
+    make_record = logging.getLogRecordFactory()
+
+    def redacted(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **options)
+        with suppress(TypeError, ValueError):
+            record.msg, record.args = redact(record.getMessage()), ()
+        if record.exc_info and record.exc_info[1]:
+            record.exc_text = redact("".join(traceback.format_exception(record.exc_info[1])))
+        return record
+
+    logging.setLogRecordFactory(redacted)

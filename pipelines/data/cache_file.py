@@ -1,0 +1,126 @@
+"""One cache file: plain Parquet, with each row's features as a single fixed-size binary value.
+
+Reading needs no torch, so the tasks that stream training data start quickly.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from pipelines.base.errors import require_known_format
+from pipelines.base.storage import Location
+from pipelines.data.part import Part, reading
+
+FORMAT_VERSION = 1
+FOOTER_KEY = "riskheads"
+ROW_GROUP_BYTES = 16 << 20
+PAGE_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How to view the bytes of `column` as one row's tensor."""
+
+    column: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class CacheFileWriter:
+    """The file appears at `finish`; leaving `cleanup` before that leaves nothing behind."""
+
+    def __init__(self, file: Location, schema: pa.Schema, encoding: Encoding, footer: dict[str, Any]) -> None:
+        self.file, self.schema, self.encoding = file, schema, encoding
+        self.rows = self.bytes = 0
+        self._footer = footer | vars(encoding) | {"format_version": FORMAT_VERSION}
+        self._digest = xxhash.xxh3_128(json.dumps([self._footer, str(schema)], sort_keys=True).encode())
+        self._row_bytes = schema.field(encoding.column).type.byte_width
+        self._group_rows = max(1, ROW_GROUP_BYTES // self._row_bytes)
+        self._waiting = schema.empty_table()
+        small = [name for name in schema.names if name != encoding.column]
+        self.cleanup = ExitStack()
+        self._writer = self.cleanup.enter_context(
+            pq.ParquetWriter(
+                self.cleanup.enter_context(file.staged()),
+                schema,
+                compression=dict.fromkeys(small, "zstd") | {encoding.column: "none"},
+                use_dictionary=small,
+                write_statistics=small,
+                write_page_checksum=True,
+                write_batch_size=max(1, PAGE_BYTES // self._row_bytes),
+            )
+        )
+
+    def write(self, table: pa.Table) -> None:
+        self.rows += len(table)
+        self.bytes += len(table) * self._row_bytes
+        self._waiting = pa.concat_tables([self._waiting, table])
+        while len(self._waiting) >= self._group_rows:
+            self._write_group()
+
+    def _write_group(self) -> None:
+        group, self._waiting = self._waiting[: self._group_rows], self._waiting[self._group_rows :]
+        for chunk in group[self.encoding.column].chunks:
+            self._digest.update(row_bytes(chunk).data)
+        # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
+        small = pa.BufferOutputStream()
+        pq.write_table(group.drop_columns(self.encoding.column).combine_chunks(), small, compression="none")
+        self._digest.update(small.getvalue())
+        self._writer.write_table(group)
+
+    def finish(self) -> str:
+        """Make the file visible and return its content digest."""
+        with self.cleanup:
+            if len(self._waiting):
+                self._write_group()
+            content = self._digest.hexdigest()
+            self._writer.add_key_value_metadata({FOOTER_KEY: json.dumps(self._footer | {"digest": content})})
+        return content
+
+
+def row_bytes(column: pa.FixedSizeBinaryArray) -> np.ndarray[Any, np.dtype[np.uint8]]:
+    """[N, bytes a row], with no copy."""
+    width = column.type.byte_width
+    return np.frombuffer(column.buffers()[1], np.uint8, len(column) * width, column.offset * width).reshape(-1, width)
+
+
+class CacheFile:
+    def __init__(self, file: Location) -> None:
+        self.file = file
+        with reading(file, KeyError, TypeError):
+            self._source = file.open()
+            self._parquet = pq.ParquetFile(self._source, page_checksum_verification=True, pre_buffer=not file.is_local)
+            footer = json.loads(self._parquet.metadata.metadata[FOOTER_KEY.encode()])
+        require_known_format(file, footer["format_version"], FORMAT_VERSION)
+        self.encoding = Encoding(footer["column"], footer["dtype"], tuple(footer["shape"]))
+        self.small_columns = [name for name in self._parquet.schema_arrow.names if name != self.encoding.column]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._source.close()
+
+    def groups(self, part: Part) -> Iterator[tuple[int, int, int]]:
+        return overlapping_groups(self._parquet.metadata, part)
+
+    def read(self, group: int, columns: list[str]) -> pa.Table:
+        with reading(self.file):
+            return self._parquet.read_row_group(group, columns, use_threads=False).replace_schema_metadata()
+
+
+def overlapping_groups(metadata: pq.FileMetaData, part: Part) -> Iterator[tuple[int, int, int]]:
+    """Each row group that holds rows of `part`: its index, and where those rows start and stop within it."""
+    start, stop = part.rows or (0, metadata.num_rows)
+    for index in range(metadata.num_row_groups):
+        rows = metadata.row_group(index).num_rows
+        if max(start, 0) < min(stop, rows):
+            yield index, max(start, 0), min(stop, rows)
+        start, stop = start - rows, stop - rows

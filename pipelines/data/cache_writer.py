@@ -1,0 +1,97 @@
+"""The public way for a backbone job to add rows to a cache."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import pyarrow as pa
+
+from heads.columns import feature_sequences, to_column
+from heads.rows import REASON
+from pipelines.base.errors import DataError, UsageError
+from pipelines.base.storage import Location, digest
+from pipelines.data.cache import Cache
+from pipelines.data.cache_appender import CacheAppender, layout_of
+from pipelines.data.read_options import torch_dtype
+from pipelines.data.specs import blaming, make_spec
+
+
+class CacheWriter:
+    """Rows become visible together when the `with` block ends, and not at all if it raises.
+
+    Writing a `source` again replaces its rows. Without one, the rows are known by their content, so a
+    retried task that writes the same rows adds nothing. Any number of writers may share a cache.
+    """
+
+    def __init__(
+        self,
+        cache: "str | os.PathLike[str]",
+        head: str,
+        *,
+        source: str | None = None,
+        backbone: str | None = None,
+        dtype: str | None = None,
+        **head_options: Any,
+    ) -> None:
+        self.rows_written = 0
+        self._cache, self._source, self._backbone = Cache(Location.of(cache)), source, backbone
+        self._spec = make_spec(head, head_options)
+        self._dtype = torch_dtype(dtype)
+        self._appender: CacheAppender | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def write(self, **columns: Any) -> None:
+        """Add a batch. Each column is a tensor, array or list with one entry a row; a bad row raises."""
+        if self._closed:
+            raise UsageError("This CacheWriter is closed.", "Write inside its `with` block.")
+        spec = self._spec
+        name = next((name for name in spec.feature_columns if name in columns), None)
+        if name is None or spec.id_column not in columns:
+            raise UsageError(
+                f"write() needs {spec.id_column}= and {' or '.join(f'{n}=' for n in spec.feature_columns)}."
+            )
+        if len({len(values) for values in columns.values()}) > 1:
+            sizes = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
+            raise UsageError(f"Every column needs one entry a row, but {sizes}.")
+        if not len(columns[name]):
+            return
+        with blaming("CacheWriter.write"):
+            sequences = feature_sequences(name, columns[name], spec.feature_columns[name])
+            table = pa.table(
+                {key: to_column(key, values) for key, values in columns.items() if key not in spec.feature_columns}
+            )
+            rows = spec.decode(table, name, sequences, self._dtype)
+        if rows.rejected:
+            first = rows.rejected[:1].to_pylist()[0]
+            raise DataError(
+                f"Row {first[spec.id_column]!r} can't be cached: {first[REASON]}.", "Fix it or leave it out."
+            )
+        if self._appender is None:
+            self._spec = spec if spec.width else spec.with_width(sequences.width)
+            self._cache.claim()
+            self._cache.require(layout_of(self._spec, self._backbone))
+            self._appender = CacheAppender(self._cache, self._spec, self._backbone)
+        if sequences.width != self._spec.width:
+            raise DataError(f"This batch is {sequences.width} wide; expected {self._spec.width}.")
+        # A copy, because the caller may reuse its tensor for the next batch.
+        self._appender.append("", "", replace(rows, features=rows.features.clone()))
+        self.rows_written += len(table)
+
+    def close(self) -> None:
+        """Commit the rows, as the end of a `with` block does."""
+        self.__exit__(None)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Sequence[object]) -> None:
+        appender, self._appender, self._closed = self._appender, None, True
+        if appender is None:
+            return
+        appender.__exit__(kind)
+        if kind is None:
+            record = appender.record
+            content = digest([file["digest"] for file in record.files.values()])
+            record.sources = {self._source or content: record.sources[""] | {"fingerprint": content}}
+            self._cache.commit(layout_of(self._spec, self._backbone), record)

@@ -1,0 +1,120 @@
+"""From DATA as the user wrote it (files, folders, globs, URIs, caches) to parts."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from pipelines.base.errors import DataError, UsageError
+from pipelines.base.storage import Location, digest, in_threads
+from pipelines.data.cache import DATA_FILE, RECORDS, Cache, Layout
+from pipelines.data.part import Part, fingerprint, reading
+
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+TENSOR_SUFFIXES = (".pt", ".pth", ".npz", ".npy", ".safetensors")
+PART_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Data:
+    roots: list[Location]
+    parts: list[Part]
+    layouts: dict[Location, Layout]  # of the caches among the parts
+
+    @cached_property
+    def digest(self) -> str:
+        return digest([part.identity for part in self.parts])
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.roots[:3])) + (f" and {len(self.roots) - 3} more" if len(self.roots) > 3 else "")
+
+
+def discover(roots: Sequence[Location]) -> Data:
+    files: dict[Location, fs.FileInfo] = {}
+    caches: dict[Location, Cache] = {}
+    for root in roots:
+        if not (matches := list(_expand(root))):
+            raise UsageError(f"There is nothing at {root}.", "Check the path.")
+        for match in matches:
+            listed = [match] if match.is_file else root.at(match.path).entries(recursive=True)
+            found = {info.path.removesuffix(f"/{RECORDS}") for info in listed if info.base_name == RECORDS}
+            caches |= {root.at(path): Cache(root.at(path)) for path in found}
+            for info in listed:
+                file = root.at(info.path)
+                named = info.path == root.path
+                if info.is_file and file.parent.path not in found and (named or _holds_rows(file, info, match.path)):
+                    files[file] = info
+    if strays := [file for file in files if DATA_FILE.fullmatch(file.name)]:
+        raise UsageError(
+            f"{strays[0]} is one file of a cache, and may hold retired rows.",
+            f"Name the cache's folder, with its {RECORDS} folder inside.",
+        )
+    whole = [
+        Part(file, fingerprint(file, info), info.size)
+        for file, info in sorted(files.items(), key=lambda item: item[0].path)
+    ]
+    large = [part for part in whole if part.size > PART_BYTES and not is_tensor_file(part.file)]
+    pieces = dict(zip(large, in_threads(_split, large), strict=True))
+    parts = [part for _, cache in sorted(caches.items()) for part in cache.parts()]
+    parts += [piece for part in whole for piece in pieces.get(part, [part])]
+    data = Data(list(roots), parts, {root: layout for root, cache in caches.items() if (layout := cache.layout())})
+    if not parts:
+        kinds = ", ".join((PARQUET_SUFFIXES[0], *TENSOR_SUFFIXES))
+        raise DataError(
+            f"The input {data} is empty.", f"It must be a cache with rows, or hold files ending in {kinds}."
+        )
+    return data
+
+
+def is_tensor_file(file: Location) -> bool:
+    return file.name.lower().endswith(TENSOR_SUFFIXES)
+
+
+def _holds_rows(file: Location, info: fs.FileInfo, root: str) -> bool:
+    *folders, _ = info.path.removeprefix(root).split("/")
+    if file.name[0] == "." or any(folder[:1] in (".", "_") and "=" not in folder for folder in folders):
+        return False
+    if "." in file.name or file.name[0] == "_" or not info.size:
+        return file.name.lower().endswith(PARQUET_SUFFIXES + TENSOR_SUFFIXES)
+    with reading(file), file.open() as content:  # Hive and Athena give their files no suffix
+        return bool(content.read(4) == b"PAR1")
+
+
+def _expand(pattern: Location) -> Iterator[fs.FileInfo]:
+    """What a path or glob names. A path that exists is never taken for a glob."""
+    if (info := pattern.info()).type != fs.FileType.NotFound:
+        yield info
+    elif wild := re.fullmatch(r"([^*?\[]*)/([^/]*[*?\[][^/]*)(?:/(.*))?", pattern.path):
+        yield from _matching(pattern.at(wild[1] or "/"), [wild[2], *(wild[3].split("/") if wild[3] else [])])
+
+
+def _matching(folder: Location, steps: list[str]) -> Iterator[fs.FileInfo]:
+    step, *rest = steps
+    if step == "**":
+        yield from _matching(folder, rest or ["*"])
+    for info in folder.entries():
+        hidden = info.base_name[0] in "._" and info.base_name != RECORDS and not info.is_file and step[0] not in "._"
+        if hidden or not fnmatchcase(info.base_name, step):
+            continue
+        if not rest and step != "**":
+            yield info
+        elif not info.is_file:
+            yield from _matching(folder.at(info.path), steps if step == "**" else rest)
+
+
+def _split(part: Part) -> list[Part]:
+    """A large Parquet file as runs of row groups, so that workers can share it."""
+    with reading(part.file), part.file.open() as content:
+        metadata = pq.read_metadata(content)
+    pieces, start, stop = [], 0, 0
+    for index in range(metadata.num_row_groups):
+        stop += metadata.row_group(index).num_rows
+        size = part.size * (stop - start) // max(metadata.num_rows, 1)
+        if stop > start and (size >= PART_BYTES // 2 or stop == metadata.num_rows):
+            pieces.append(replace(part, size=size, rows=(start, stop)))
+            start = stop
+    return pieces

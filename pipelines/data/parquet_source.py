@@ -1,0 +1,128 @@
+"""Ordinary Parquet, whoever wrote it, as batches of bounded size."""
+
+import json
+import math
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from heads.rows import ColumnError
+from heads.sequences import Sequences, is_list
+from pipelines.data.cache_file import overlapping_groups
+from pipelines.data.part import Part, reading
+
+BATCH_VALUES = 8 << 20
+# A row group with more feature values than this is streamed, not decoded at once.
+WHOLE_GROUP_VALUES = 128 << 20
+# In a Thrift page header, a fourth 32-bit field after the type and the two sizes is the checksum.
+CHECKSUMMED_PAGE = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
+
+
+class ParquetSource:
+    def __init__(self, part: Part) -> None:
+        self._part = part
+        with reading(part.file):
+            self._content = part.file.filesystem.open_input_file(part.file.path)
+            self._file = pq.ParquetFile(
+                self._content, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+            )
+            self.names: list[str] = self._file.schema_arrow.names
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._content.close()
+
+    def batches(
+        self, feature: str, others: list[str], axes: int, width: int | None, flat: bool
+    ) -> Iterator[tuple[pa.Table, Sequences]]:
+        field = self._file.schema_arrow.field(feature)
+        with reading(self._part.file, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            first_row = self._part.rows[0] if self._part.rows else 0
+            for group, _, rows in overlapping_groups(self._file.metadata, self._part):
+                for table in self._group(group, first_row, feature, others):
+                    vectors = _vectors(
+                        table[feature].combine_chunks() if table[feature].num_chunks > 1 else table[feature].chunk(0),
+                        field,
+                    )
+                    if axes == 2 and not flat and is_list(vectors.type) and not is_list(vectors.type.value_type):
+                        raise ColumnError(f"{feature} holds flat vectors; give one row's shape with --shape")
+                    yield table.select(others), Sequences.from_arrow(vectors, width, flat)
+                first_row += rows
+
+    def _group(self, group: int, first_row: int, feature: str, others: list[str]) -> Iterator[pa.Table]:
+        metadata = self._file.metadata.row_group(group)
+        chunks = [metadata.column(index) for index in range(metadata.num_columns)]
+        chunks = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{feature}.")]
+        values = sum(chunk.num_values for chunk in chunks)
+        batch_rows = max(1, BATCH_VALUES * metadata.num_rows // max(values, 1))
+        start = min(chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks)
+        # Polars decodes lists up to twenty times as fast as pyarrow, but holds a whole row group and
+        # verifies no checksum.
+        if len(chunks) > 1 or values > WHOLE_GROUP_VALUES or CHECKSUMMED_PAGE.match(self._content.read_at(32, start)):
+            for batch in self._file.iter_batches(batch_rows, [group], [*others, feature], use_threads=False):
+                yield pa.Table.from_batches([batch])
+            return
+        with self._local_file(start, chunks[0].total_compressed_size) as path:
+            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+            column = scan.select(pl.nth(self.names.index(feature))).slice(first_row, metadata.num_rows).collect()
+        table = self._file.read_row_group(group, others, use_threads=False)
+        table = table.append_column(feature, column.to_arrow()[0]) if others else column.to_arrow()
+        for row in range(0, len(table), batch_rows):
+            yield table[row : row + batch_rows]
+
+    @contextmanager
+    def _local_file(self, start: int, size: int) -> Iterator[str]:
+        """A path for Polars. Of a remote file, just one column chunk and the footer, in a sparse copy."""
+        if self._part.file.is_local:
+            yield self._part.file.path
+            return
+        footer = self._file.metadata.serialized_size + 8
+        with tempfile.NamedTemporaryFile() as sparse:
+            for offset, length in ((start, size), (self._content.size() - footer, footer)):
+                sparse.seek(offset)
+                sparse.write(self._content.read_at(length, offset))
+            sparse.flush()
+            yield sparse.name
+
+
+def _vectors(column: pa.Array, field: pa.Field) -> pa.Array:
+    """Tensor columns, which store each row flat, as lists of vectors. Other columns as they are."""
+    if isinstance(column, pa.ExtensionArray):
+        column = column.storage
+    if pa.types.is_struct(column.type) and {"data", "shape"} <= set(column.type.names):
+        widths = [shape[-1] if shape else 1 for shape in pc.struct_field(column, "shape").to_pylist()]
+        return _cut(pc.struct_field(column, "data"), np.array(widths))
+    shape = _tensor_shape(field)
+    if not shape or len(shape) < 2 or is_list(column.type.value_type):
+        return column
+    if len(shape) > 2:
+        raise ColumnError(f"{field.name} has rows of shape {shape}; a row has at most two axes")
+    if getattr(field.type, "permutation", None) == [1, 0]:
+        stored = np.arange(len(column) * math.prod(shape)).reshape(-1, *shape)
+        column = pa.FixedSizeListArray.from_arrays(column.flatten().take(stored.mT.ravel()), math.prod(shape))
+        shape = shape[::-1]
+    return _cut(column, np.full(len(column), shape[-1]))
+
+
+def _tensor_shape(field: pa.Field) -> list[int] | None:
+    """Ray's tensor type is registered only in a process that has imported Ray Data."""
+    if hasattr(field.type, "shape"):
+        return list(field.type.shape)
+    described = (field.metadata or {}).get(b"ARROW:extension:metadata", b"")
+    return list(json.loads(described)) if re.fullmatch(rb"\[[\d, ]+\]", described) else None
+
+
+def _cut(flat: pa.Array, widths: np.ndarray) -> pa.Array:
+    counts = pc.list_value_length(flat).fill_null(0).to_numpy() // widths.clip(min=1)
+    vectors = pa.LargeListArray.from_arrays(np.r_[0, np.repeat(widths, counts).cumsum()], flat.flatten())
+    return pa.LargeListArray.from_arrays(np.r_[0, counts.cumsum()], vectors)

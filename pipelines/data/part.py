@@ -1,0 +1,68 @@
+"""A part: the piece of input that is read, scored and remembered as one."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyarrow import fs
+
+from pipelines.base.errors import DataError
+from pipelines.base.storage import Location, digest
+
+# Opening a file costs about as much as reading this much of one.
+FILE_OVERHEAD_BYTES = 256 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    file: Location
+    fingerprint: str  # changes whenever the content may have
+    size: int
+    rows: tuple[int, int] | None = None  # start and stop; None for the whole file
+    cached: bool = False
+
+    @property
+    def identity(self) -> str:
+        """A cache file is known by its content, so a cache may move; any other file also by its path."""
+        return digest(self.fingerprint, self.rows, None if self.cached else str(self.file))
+
+    @property
+    def cost(self) -> int:
+        return self.size + FILE_OVERHEAD_BYTES
+
+
+def fingerprint(file: Location, info: fs.FileInfo) -> str:
+    # The change time catches a rewrite that kept the size and modification time, as `cp -p` can.
+    changed = os.stat(file.path).st_ctime_ns if file.is_local else 0  # noqa: PTH116 (a Path costs more than the call)
+    return f"{info.size}-{info.mtime_ns}-{changed}"
+
+
+def pack(parts: Iterable[Part], target_bytes: int) -> list[list[Part]]:
+    """Neighbouring parts grouped into tasks of about `target_bytes`."""
+    tasks: list[list[Part]] = []
+    filled = target_bytes
+    for part in parts:
+        if filled + part.cost > target_bytes:
+            tasks.append([])
+            filled = 0
+        tasks[-1].append(part)
+        filled += part.cost
+    return tasks
+
+
+@contextmanager
+def reading(file: Location, *malformed: type[BaseException]) -> Iterator[None]:
+    """Report a file that can't be read as bad data. A failing network or disk stays an OSError."""
+    try:
+        yield
+    except (OSError, pa.ArrowException, *malformed) as error:
+        gone = isinstance(error, FileNotFoundError | PermissionError)
+        if not gone and (getattr(error, "errno", None) or "AWS Error" in str(error) or isinstance(error, MemoryError)):
+            raise
+        cause = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip().partition("\n")[0]
+        raise DataError(
+            f"Can't read {file}: {cause}",
+            "If it is truncated or damaged, write it again or remove it. For a cache file, repeat its import.",
+        ) from error

@@ -1,0 +1,64 @@
+"""How to read features that aren't laid out under our names and shapes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+
+from heads.specs import HeadSpec
+from pipelines.base.config import MAX_REJECTS
+from pipelines.base.errors import DataError, UsageError, did_you_mean
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+def torch_dtype(name: str | None) -> torch.dtype | None:
+    if name is not None and name not in DTYPES:
+        raise UsageError(f"There is no dtype {name}.", f"Choose from: {', '.join(DTYPES)}.")
+    return DTYPES[name] if name else None
+
+
+def known_columns(spec: HeadSpec | type[HeadSpec]) -> list[str]:
+    names = (spec.id_column, spec.date_column, spec.group_column, *spec.feature_columns)
+    return [name for name in (*names, *spec.input_columns, *spec.label_columns) if name]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Mapping[str, str] = field(default_factory=dict)  # our name to theirs
+    shape: tuple[int, ...] | None = None
+    backbone: str | None = None
+    max_rejects: float = MAX_REJECTS
+
+    @classmethod
+    def parse(cls, columns: Mapping[str, str], shape: str | None, backbone: str | None, max_rejects: float) -> Self:
+        if shape is not None and not re.fullmatch(r"\[?([1-9]\d*\s*[,x]\s*)?[1-9]\d*\]?", shape.strip()):
+            raise UsageError(f"The shape can't be {shape!r}.", "Give one row's positions and width, such as 8,10240.")
+        return cls(columns, tuple(map(int, re.findall(r"\d+", shape))) if shape else None, backbone, max_rejects)
+
+    def check(self, spec: HeadSpec) -> None:
+        for ours in self.columns:
+            if ours not in known_columns(spec):
+                hint = did_you_mean(ours, known_columns(spec))
+                raise UsageError(f"The {spec.kind} head has no column {ours}.", f"Write ours=theirs. {hint}")
+
+    def our_names(self, names: Sequence[str], known: Sequence[str], source: object) -> list[str]:
+        """`names` with ours in place of theirs, whatever the letter case. Other columns keep their names."""
+        renamed = list(names)
+        for ours in known:
+            wanted = self.columns.get(ours, ours)
+            found = [name for name in names if name == wanted] or [
+                name for name in names if _fold(name) == _fold(wanted)
+            ]
+            if len(found) > 1:
+                raise DataError(f"{source} has both {found[0]} and {found[1]}.", f"Choose with --column {ours}=NAME.")
+            if found and (ours in self.columns or found[0] not in self.columns.values()):
+                renamed = [f"input_{name}" if name == ours else name for name in renamed]
+                renamed[names.index(found[0])] = ours
+        return renamed
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name).casefold()

@@ -1,0 +1,132 @@
+"""torch, NumPy and safetensors files, of many rows or of one, as batches. No pickled code is run."""
+
+import json
+import math
+import pickle
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import safetensors
+import torch
+
+from heads.columns import feature_sequences, to_column, to_tensor
+from heads.rows import ColumnError
+from heads.sequences import Sequences
+from pipelines.base.errors import DataError
+from pipelines.base.storage import Location
+from pipelines.data.parquet_source import BATCH_VALUES
+from pipelines.data.part import Part, reading
+
+LOAD_WHOLE_BYTES = 64 << 20
+MALFORMED = (ValueError, RuntimeError, EOFError, KeyError, zipfile.BadZipFile, safetensors.SafetensorError)
+
+
+def load_tensors(file: Location, cleanup: ExitStack) -> Any:
+    """The file's content, with large arrays mapped, not read. They are valid until `cleanup` ends."""
+    with reading(file, *MALFORMED):
+        path = cleanup.enter_context(file.local_copy())
+        suffix = path.suffix.lower()
+        if suffix == ".npy":
+            return np.load(path, mmap_mode="r")
+        if suffix == ".npz":
+            return _load_npz(path, cleanup)
+        if suffix == ".safetensors":
+            content = cleanup.enter_context(safetensors.safe_open(path, "pt"))
+            notes = {key: _from_json(text) for key, text in (content.metadata() or {}).items() if key != "format"}
+            return notes | {key: content.get_tensor(key) for key in content.keys()}  # noqa: SIM118 (not a dict)
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except pickle.UnpicklingError as error:
+            raise DataError(
+                f"{file} holds more than tensors and plain Python values, or is not a torch file.",
+                "Loading it could run code. Save only tensors, numbers, strings, lists and dicts.",
+            ) from error
+
+
+def _from_json(text: str) -> Any:
+    return json.loads(text) if text.startswith("[") else text
+
+
+def _load_npz(path: Path, cleanup: ExitStack) -> dict[str, Any]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as content:
+                if member.file_size <= LOAD_WHOLE_BYTES:
+                    array = np.lib.format.read_array(content)
+                else:
+                    unpacked = cleanup.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
+                    shutil.copyfileobj(content, unpacked, 1 << 20)
+                    unpacked.flush()
+                    array = np.load(unpacked.name, mmap_mode="r")
+            arrays[member.filename.removesuffix(".npy")] = array
+    return arrays
+
+
+class TensorSource:
+    def __init__(self, part: Part, default_name: str) -> None:
+        self._cleanup = ExitStack()
+        content = load_tensors(part.file, self._cleanup)
+        if isinstance(content, list) and content and all(isinstance(row, Mapping) for row in content):
+            content = {name: [row.get(name) for row in content] for name in content[0]}
+        named = content if isinstance(content, Mapping) else {default_name: content}
+        self._columns = {str(name): values for name, values in named.items()}
+        self.names = list(self._columns)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def batches(
+        self, feature: str, others: list[str], axes: int, width: int | None, flat: bool
+    ) -> Iterator[tuple[pa.Table, Sequences]]:
+        features = self._columns[feature]
+        listed = isinstance(features, list | tuple) and len(features) > 0
+        shape = (len(features), *np.shape(features[0])) if listed else tuple(np.shape(features))
+        columns = {name: self._columns[name] for name in others}
+        if not shape or (len(shape) == 1 and axes == 2 and not flat):
+            raise ColumnError(f"{feature} has shape {list(shape)}; for flat vectors give one row's shape with --shape")
+        if len(shape) == 1 or (len(shape) == axes and (not flat or shape[1] == width)):
+            features, shape = to_tensor(features)[None], (1, *shape)
+            columns = {name: _as_one_row(values, shape) for name, values in columns.items()}
+        else:
+            columns = {name: _as_rows(name, values, shape[0]) for name, values in columns.items()}
+        batch_rows = max(1, BATCH_VALUES // max(math.prod(shape[1:]), 1))
+        for start in range(0, shape[0], batch_rows):
+            rows = slice(start, start + batch_rows)
+            batch = features[rows]
+            if flat and width and len(shape) == 2 and shape[1] % width == 0:
+                batch = to_tensor(batch).reshape(len(batch), -1, width)
+            sequences = feature_sequences(feature, batch, 2 if flat and np.ndim(batch[0]) == 2 else axes)
+            table = pa.table(
+                {name: to_column(name, values[rows]) for name, values in columns.items() if values is not None}
+            )
+            yield table, sequences
+
+
+def _as_one_row(values: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(values, Mapping):
+        return None
+    if isinstance(values, torch.Tensor | np.ndarray):
+        return values if values.shape == (1,) and shape[1] != 1 else values[None]
+    return values if isinstance(values, list) and len(values) == 1 and shape[1] != 1 else [values]
+
+
+def _as_rows(name: str, values: Any, rows: int) -> Any:
+    """A single value stands for every row; settings and the like are left out."""
+    if isinstance(values, Mapping) or values is None:
+        return None
+    if not isinstance(values, list | tuple) and not np.shape(values):
+        return [values.item() if hasattr(values, "item") else values] * rows
+    if len(values) != rows:
+        raise ColumnError(f"{name} has {len(values)} entries for {rows} rows")
+    return values

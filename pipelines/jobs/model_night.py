@@ -1,0 +1,192 @@
+"""One model's night: import, retrain, promote, score, publish."""
+
+import shutil
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from heads.specs import HeadSpec
+from pipelines.adapters.registry import Version
+from pipelines.base.config import Workers
+from pipelines.base.errors import PromotionRefused, UsageError
+from pipelines.base.model_ref import ModelRef
+from pipelines.base.storage import Location, digest
+from pipelines.data.cache import Cache
+from pipelines.data.discovery import discover
+from pipelines.data.label_table import LabelTable
+from pipelines.data.read_options import ReadOptions, torch_dtype
+from pipelines.data.specs import make_spec
+from pipelines.jobs.nightly_config import DATE_FIELD, ModelNight, today
+from pipelines.stages import importing, promoting, publishing, scoring, training
+from pipelines.stages.evaluating import EvaluateRequest
+from pipelines.stages.session import Session
+from pipelines.workers.part_scorer import ScoreOptions
+
+
+class Night:
+    def __init__(self, session: Session, config: ModelNight, folder: Path, night: date, may_replace: bool) -> None:
+        self.session, self.config = session, config
+        self._folder, self._date, self._may_replace = folder, night, may_replace
+        self._read = ReadOptions(config.columns, config.shape, config.backbone, config.max_rejects)
+        self._dtype = torch_dtype(config.dtype)
+        self._sources = [self._at(path) for path in config.sources]
+        self._cache = self._at(config.cache) if config.cache else None
+        self._retrain = config.retrain if night >= today() else None
+        partition = f"date={night}"
+        to = self._at(config.to)
+        options = ScoreOptions(config.precision, config.keep, config.summary, self._read)
+        data, out = (
+            self._at(config.data or config.cache or ""),
+            to if to.name == partition else to / partition,
+        )
+        self.request = scoring.ScoreRequest(data, out, options, False, Workers.parse(config.workers), config.on_drift)
+
+    def _at(self, path: str) -> Location:
+        return Location.of(path.replace(DATE_FIELD, self._date.isoformat()), self._folder)
+
+    def _champion(self) -> Version:
+        return self.session.registry.resolve(ModelRef.parse(self.config.name))
+
+    def _spec(self) -> HeadSpec:
+        """Of the head to import for and to train."""
+        config = self.config
+        if not config.head and config.retrain and not promoting.champion_of(self.session, config.name):
+            raise UsageError(
+                f"{config.name} has no champion yet to tell which head it is.", "Add `head:` to its entry."
+            )
+        head = config.head or self._champion().summary["head"]
+        spec = make_spec(head, config.retrain.head if config.retrain else {})
+        if promoting.champion_of(self.session, config.name):
+            # A challenger has to take the champion's inputs and give its classes, so those carry over.
+            champion = self.session.registry.download(self._champion()).model.spec
+            if champion.kind != head:
+                raise UsageError(
+                    f"The champion of {config.name} is a {champion.kind} head, not {head}.",
+                    "Correct `head:`.",
+                )
+            inherited = {name: getattr(champion, name) for name in champion.inherited_options}
+            spec = make_spec(
+                head,
+                {k: v for k, v in inherited.items() if v is not None} | (config.retrain.head if config.retrain else {}),
+            )
+        return spec
+
+    def _train_request(self) -> training.TrainRequest | None:
+        if not (retrain := self._retrain):
+            return None
+        data = self._at(retrain.data) if retrain.data else self._cache or self.request.data
+        val, labels = (self._at(path) if path else None for path in (retrain.val, retrain.labels))
+        return training.TrainRequest(
+            self.config.name,
+            self._spec(),
+            retrain.train,
+            data,
+            val,
+            labels,
+            Workers.parse(retrain.workers),
+            self._read,
+        )
+
+    def check(self, filled_tonight: list[Location]) -> None:
+        """All that can be checked before any work. Writes nothing."""
+        session, config = self.session, self.config
+
+        def exists_yet(location: Location) -> bool:
+            return not any(location.contains(cache) for cache in filled_tonight) or bool(Cache(location).layout())
+
+        scoring.check_places(session, self.request)
+        champion = promoting.champion_of(session, config.name) if self._retrain else self._champion()
+        if champion:
+            self._require_replaceable(champion)
+        if self._sources and self._cache:
+            session.require_lasting(self._cache, "cache")
+            importing.plan_import(self._spec(), self._sources, Cache(self._cache), self._read, self._dtype)
+        if exists_yet(self.request.data):
+            data = discover([self.request.data])
+            if champion:
+                scoring.check_data(session.registry.download(champion), data, self.request.options, config.keep)
+
+    def check_retraining(self, filled_tonight: list[Location]) -> None:
+        if not (request := self._train_request()) or not self._retrain:
+            return
+        if request.labels:
+            LabelTable(request.labels, request.spec, self._read)
+        gate = self._at(self._retrain.promote_on) if self._retrain.promote_on else None
+        for location in filter(None, (request.data, request.val, gate)):
+            if not any(location.contains(cache) for cache in filled_tonight):
+                training.check_inputs(replace(request, data=location, val=None, labels=None))
+
+    @property
+    def fills(self) -> list[Location]:
+        return [self._cache] if self._sources and self._cache else []
+
+    def run_import(self) -> dict[str, Any] | None:
+        if not (self._sources and self._cache):
+            return None
+        result = importing.import_sources(
+            self.session,
+            self._spec(),
+            self._sources,
+            self._cache,
+            self._read,
+            self._dtype,
+            self.request.workers,
+        )
+        return self._with_kept_rejects(result, "import") if result["rows_rejected"] else result
+
+    def run_retraining(self) -> str | None:
+        session, name = self.session, self.config.name
+        if not (request := self._train_request()) or not self._retrain:
+            return "A past night is not retrained." if self.config.retrain else None
+        challenger = session.registry.resolve(ModelRef(name, training.train(session, request)["model_version"]))
+        if promoting.is_suspended(session.registry.moves(name)):
+            return f"{challenger} was trained but not judged: promotion is off since a rollback."
+        on = self._at(self._retrain.promote_on) if self._retrain.promote_on else request.data
+        gate = EvaluateRequest(
+            on,
+            request.labels,
+            options=ScoreOptions(self.config.precision, read=self._read),
+            workers=self.request.workers,
+        )
+        try:
+            return str(promoting.promote(session, challenger, gate, self._retrain.confidence)["verdict"])
+        except PromotionRefused as refusal:
+            return f"{refusal.problem} {refusal.remedy}".strip()
+
+    def run_scoring(self) -> dict[str, Any]:
+        champion = self._champion()
+        if earlier := self._require_replaceable(champion):
+            file = publishing.scores_file(self.request.out)
+            kept = self._record(f"replaced-{earlier['model_name']}-v{earlier['model_version']}.parquet")
+            with file.local_copy() as original, kept.staged() as copy:
+                shutil.copyfile(original, copy)
+        result = self._with_kept_rejects(scoring.score(self.session, champion, self.request), "score")
+        self._record("published.json").write_json(result)
+        return result
+
+    def _require_replaceable(self, champion: Version) -> dict[str, Any] | None:
+        """The other model that published this night, if there is one and it may be replaced."""
+        earlier = publishing.published_by(self.request.out)
+        if not earlier or champion.names().items() <= earlier.items():
+            return None
+        if not self._may_replace:
+            raise UsageError(
+                f"{self.request.out} was published by {earlier['model_name']}/{earlier['model_version']}, and the champion is now {champion}.",
+                "Pass --replace to score the night again; the old scores are kept in the workspace.",
+            )
+        return earlier
+
+    def _record(self, name: str) -> Location:
+        """Kept for good. One model may publish to several places in a night."""
+        return (
+            self.session.workspace.night(self._date.isoformat())
+            / f"{self.config.name}-{digest(str(self.request.out))[:8]}"
+            / name
+        )
+
+    def _with_kept_rejects(self, result: dict[str, Any], stage: str) -> dict[str, Any]:
+        source = self.session.workspace.root.at(Location.of(result["rejected"]).path)
+        kept = self._record(f"rejected-{stage}-{source.name}")
+        kept.write(source.read())
+        return result | {"rejected": str(kept)}

@@ -1,0 +1,78 @@
+"""The nightly YAML file, and the night that a run stands for."""
+
+import os
+from datetime import date
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from pipelines.base.config import MAX_REJECTS, Settings, TrainConfig, read_config, validate
+from pipelines.base.errors import UsageError
+from pipelines.base.model_ref import NAME
+
+DATE_FIELD = "{date}"
+
+
+class Retrain(TrainConfig):
+    data: str | None = None
+    val: str | None = None
+    labels: str | None = None
+    promote_on: str | None = None
+    confidence: float = Field(0.95, ge=0.5, lt=1)
+    workers: str | None = None
+
+
+class ModelNight(Settings):
+    name: str = Field(pattern=f"^{NAME}$")
+    head: str | None = None
+    sources: tuple[str, ...] = ()
+    cache: str | None = None
+    data: str | None = None
+    to: str
+    dtype: str | None = None
+    backbone: str | None = None
+    shape: tuple[int, ...] | None = Field(None, min_length=1, max_length=2)
+    columns: dict[str, str] = Field(default_factory=dict)
+    keep: tuple[str, ...] = ()
+    summary: bool = False
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    max_rejects: float = Field(MAX_REJECTS, ge=0, le=1)
+    on_drift: Literal["warn", "block"] = "warn"
+    workers: str | None = None
+    retrain: Retrain | None = None
+
+    @model_validator(mode="after")
+    def _has_input(self) -> Self:
+        if self.sources and not self.cache:
+            raise ValueError("sources need a cache to be imported into")
+        if not (self.data or self.cache):
+            raise ValueError("give data or cache, to say what to score")
+        return self
+
+    def paths(self) -> list[str]:
+        retrain = (
+            [self.retrain.data, self.retrain.val, self.retrain.labels, self.retrain.promote_on] if self.retrain else []
+        )
+        return [path for path in (*self.sources, self.cache, self.data, self.to, *retrain) if path]
+
+
+class NightlyConfig(Settings):
+    workspace: str | None = None
+    models: tuple[ModelNight, ...] = Field(min_length=1)
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        return validate(cls, read_config(file))
+
+
+def today() -> date:
+    """`submit` pins this, so that a job queued across midnight or a time zone is still tonight's."""
+    return parse_date(os.environ.get("RISKHEADS_TODAY") or date.today().isoformat())
+
+
+def parse_date(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError as error:
+        raise UsageError(f"{text!r} is not a date.", "Write YYYY-MM-DD.") from error

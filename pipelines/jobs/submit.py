@@ -1,0 +1,90 @@
+"""`submit`: a command as a Ray job, with our code and the command's config file, and nothing else."""
+
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pipelines.adapters.ray_cluster import STORAGE_SETTINGS
+from pipelines.adapters.ray_jobs import Jobs
+from pipelines.base.errors import DataError, PromotionRefused, RiskheadsError, UsageError, redact
+from pipelines.base.progress import console, note
+from pipelines.base.storage import URI, Location, digest
+from pipelines.jobs.nightly_config import NightlyConfig, today
+
+FORWARDED = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "RISKHEADS_WORKSPACE", "RISKHEADS_WAIT_SECONDS")
+ERRORS = {error.exit_code: error for error in (UsageError, DataError, PromotionRefused)}
+CONFIG_NAME = "config.yaml"
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command line, and what the command-line parser found in it."""
+
+    arguments: Sequence[str]
+    config: str | None
+    paths: Sequence[str]
+    date: str | None
+    repeats: bool  # asked to run again even if an earlier run succeeded
+
+
+def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
+    arguments, paths = list(command.arguments), list(command.paths)
+    env = {name: os.environ[name] for name in (*FORWARDED, *STORAGE_SETTINGS) if os.environ.get(name)}
+    if leaky := [name for name, value in env.items() if redact(value) != value]:
+        raise UsageError(
+            f"{leaky[0]} has credentials in it, and a job's environment shows in Ray's dashboard.",
+            "Set them on the cluster instead.",
+        )
+    name = f"riskheads-{arguments[0]}-{uuid.uuid4().hex[:12]}"
+    with tempfile.TemporaryDirectory() as folder:
+        if config := command.config:
+            if arguments[0] == "nightly":
+                settings = NightlyConfig.read(Path(config))
+                paths += [
+                    *filter(None, [settings.workspace]),
+                    *(path for model in settings.models for path in model.paths()),
+                ]
+                night = command.date or today().isoformat()
+                if not command.repeats:
+                    name = f"riskheads-nightly-{night}-{digest(settings.model_dump(), command.paths, env)[:12]}"
+                env["RISKHEADS_TODAY"] = today().isoformat()
+            shutil.copyfile(config, Path(folder, CONFIG_NAME))
+            sent = {config: CONFIG_NAME, f"--config={config}": f"--config={CONFIG_NAME}"}
+            arguments = [arguments[0], *(sent.get(argument, argument) for argument in arguments[1:])]
+        for path in paths:
+            Location.of(path)  # refuses credentials
+            if not (URI.fullmatch(path) or path.startswith("/")):
+                raise UsageError(
+                    f"The cluster can't see {path}, a path relative to this machine.",
+                    "Use an s3:// or gs:// URI, or an absolute path that every node mounts.",
+                )
+        Path(folder, "README").write_text("A riskheads job starts in this folder.\n")  # Ray can't upload an empty one
+        jobs = Jobs(address)
+        job_id, started = jobs.submit(name, arguments, Path(folder), env)
+    note(f"Submitted {job_id}" if started else f"{job_id} is already running or done; it was not sent again")
+    result: dict[str, Any] = {"job_id": job_id, "submitted": started}
+    if detach:
+        return result
+    tail = ""
+
+    def show(text: str) -> None:
+        nonlocal tail
+        console.out(text, end="")
+        tail = (tail + text)[-(1 << 20) :]
+
+    exit_code, message = jobs.follow(job_id, show)
+    printed = next((line for line in reversed(tail.splitlines()) if line.startswith('{"') and line.endswith("}")), None)
+    result = (json.loads(printed) if printed and "--json" in arguments else {}) | result
+    if exit_code:
+        raise ERRORS.get(exit_code, RiskheadsError)(
+            f"The job {job_id} failed: {message.partition(', last available logs')[0][:300]}",
+            "Its log is above.",
+            result,
+        )
+    return result

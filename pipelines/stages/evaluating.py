@@ -1,0 +1,182 @@
+"""`evaluate`: figures on labelled rows that the model has not seen, scored as `score` scores them."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from heads.metrics.bootstrap import Assessment, MetricOptions, Resamples
+from heads.rows import Array, Arrays
+from heads.sequences import column_of, value_counts
+from heads.specs import HeadSpec
+from heads.specs.base import BAND
+from pipelines.adapters.registry import Version
+from pipelines.base.config import Workers
+from pipelines.base.errors import DataError, UsageError
+from pipelines.base.progress import warn
+from pipelines.base.storage import Location, digest
+from pipelines.data.bundle import Bundle
+from pipelines.data.discovery import Data, discover
+from pipelines.data.keys import as_text, count_repeats, is_seen
+from pipelines.data.label_table import LabelTable
+from pipelines.data.labelled import label_rows, take
+from pipelines.data.rejects import join_rejects, settle_rejects
+from pipelines.stages import drift, report
+from pipelines.stages.score_store import saved_scores
+from pipelines.stages.scoring import check_data
+from pipelines.stages.session import Session
+from pipelines.workers.part_scorer import ScoreOptions
+from pipelines.workers.saved_part import INPUT, OUTPUT, SIGNATURE, section
+
+MAX_SLICES = 50
+
+
+@dataclass(frozen=True)
+class EvaluateRequest:
+    data: Location
+    labels: Location | None = None
+    by: str | None = None
+    options: ScoreOptions = field(default_factory=ScoreOptions)
+    metrics: MetricOptions = field(default_factory=MetricOptions)
+    workers: Workers | None = None
+
+
+@dataclass(frozen=True)
+class Judged:
+    """The labelled, unseen rows."""
+
+    scores: pa.Table
+    targets: Arrays
+    groups: Array
+    slices: pa.Array | None
+    counts: dict[str, int]
+
+    def assess(self, spec: HeadSpec, options: MetricOptions, rows: Array | None = None) -> Assessment:
+        if rows is None:
+            return spec.assess(self.scores, self.targets, Resamples(self.groups), options)
+        return spec.assess(self.scores.take(rows), take(self.targets, rows), Resamples(self.groups[rows]), options)
+
+
+def judge(
+    session: Session,
+    version: Version,
+    bundle: Bundle,
+    data: Data,
+    request: EvaluateRequest,
+    spec: HeadSpec,
+    seen: Array,
+) -> Judged:
+    """Score `data` with `bundle`, and label it as `spec` does."""
+    by = (request.by,) if request.by else ()
+    check_data(bundle, data, request.options, by)
+    labels = LabelTable(request.labels, spec, request.options.read) if request.labels else None
+    options = replace(request.options, keep=(*spec.label_columns, *spec.input_columns, *by))
+    purpose = ("evaluate", version.number, request.data)
+    with saved_scores(session, version, bundle, data, options, purpose=purpose, workers=request.workers) as saved:
+        tables = [(str(part.file), table) for part, table in saved.tables()]
+        unscored = saved.rejected(spec)
+    labelled = label_rows(spec, [(source, section(INPUT, table)) for source, table in tables], labels)
+    rejected = join_rejects(spec, filter(None, [unscored, *labelled.rejected]))
+    rows_in = labelled.rows_in + len(unscored)
+    file = session.workspace.rejected(digest(purpose, data.digest, bundle.digest, request.labels))
+    settle_rejects(rejected, rows_in, options.read.max_rejects, file, data)
+    labelled.require_some(spec, data)
+    unseen = ~is_seen(labelled.identities["probes"], seen)
+    if not unseen.any():
+        raise DataError(
+            f"All {len(unseen):,} labelled rows of {data} were used to train or validate.",
+            "Evaluate on other rows.",
+        )
+    if repeats := count_repeats(labelled.identities["marks"][unseen, 0]):
+        warn(f"{repeats:,} rows repeat the key of an earlier row; all are counted")
+    rows = labelled.positions[unseen]
+    scores, marks = (
+        pa.concat_tables(section(prefix, table) for _, table in tables).take(rows) for prefix in (OUTPUT, SIGNATURE)
+    )
+    for name in marks.column_names:
+        scores = scores.append_column(name, marks[name])
+    slices = (
+        pa.concat_arrays([_slice_names(section(INPUT, table), request.by) for _, table in tables]).take(rows)
+        if request.by
+        else None
+    )
+    counts = {
+        "rows_in": rows_in,
+        "rows_evaluated": len(rows),
+        "rows_seen": int((~unseen).sum()),
+        "rows_unlabelled": labelled.rows_unlabelled,
+        "rows_rejected": len(rejected),
+    }
+    return Judged(scores, take(labelled.targets, unseen), labelled.identities["group"][unseen], slices, counts)
+
+
+def _slice_names(table: pa.Table, column: str) -> pa.Array:
+    try:
+        names = (
+            as_text(column_of(table, column))
+            if column in table.column_names
+            else pa.nulls(len(table), pa.large_string())
+        )
+    except pa.ArrowException as error:
+        raise UsageError(
+            f"Can't slice by {column}, which holds {table[column].type}.",
+            "Choose a column of names or numbers.",
+        ) from error
+    return names.fill_null("(none)")
+
+
+def figures(assessment: Assessment) -> dict[str, Any]:
+    details = {name: metric.summary() for name, metric in assessment.metrics.items()}
+    return {"metrics": {name: detail["value"] for name, detail in details.items()}, "details": details}
+
+
+def evaluate(session: Session, version: Version, request: EvaluateRequest) -> dict[str, Any]:
+    data, bundle = discover([request.data]), session.registry.download(version)
+    spec = bundle.model.spec
+    with session.tracker.run("evaluate", str(version)) as run:
+        run.log_params(version.names() | request.metrics.model_dump())
+        run.log_data("evaluation", str(data), data.digest)
+        judged = judge(session, version, bundle, data, request, spec, bundle.seen)
+        assessment = judged.assess(spec, request.metrics)
+        result = {
+            **version.names(),
+            "run_id": run.id,
+            "data": str(data),
+            **judged.counts,
+            "groups": len(np.unique(judged.groups)),
+            **figures(assessment),
+            "confusion": assessment.confusion,
+            "bands": value_counts(judged.scores[BAND]),
+            "by": request.by,
+            "slices": _slices(judged, spec, request),
+            "drift": drift.compare(bundle.reference, judged.scores, judged.groups),
+        }
+        page, file = (
+            report.evaluation_page(result, assessment.charts, bundle),
+            session.workspace.report(version.name, run.id),
+        )
+        file.write(page.encode())
+        run.log_text("report.html", page)
+        run.log_metrics(result["metrics"] | judged.counts)
+        session.registry.annotate(version, metrics=result["metrics"])
+    return result | {"report": str(file)}
+
+
+def _slices(judged: Judged, spec: HeadSpec, request: EvaluateRequest) -> dict[str, Any]:
+    if judged.slices is None:
+        return {}
+    encoded = judged.slices.dictionary_encode()
+    if len(encoded.dictionary) > MAX_SLICES:
+        raise UsageError(
+            f"{request.by} has {len(encoded.dictionary):,} values; --by takes up to {MAX_SLICES}.",
+            "Slice by a coarser column.",
+        )
+    members = {
+        name: np.flatnonzero(encoded.indices.to_numpy() == code)
+        for code, name in enumerate(encoded.dictionary.to_pylist())
+    }
+    return {
+        name: {"rows": len(rows), **figures(judged.assess(spec, request.metrics, rows))}
+        for name, rows in sorted(members.items())
+    }

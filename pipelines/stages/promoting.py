@@ -1,0 +1,181 @@
+"""`promote`, `rollback` and `models`: `@champion` moves on evidence, and moves back in one command."""
+
+from typing import Any
+
+import numpy as np
+
+from pipelines.adapters.registry import Version
+from pipelines.base.errors import DataError, PromotionRefused, UsageError
+from pipelines.base.model_ref import CHAMPION, ModelRef
+from pipelines.data.bundle import Bundle
+from pipelines.data.discovery import discover
+from pipelines.stages.evaluating import EvaluateRequest, judge
+from pipelines.stages.session import Session
+
+CONFIDENCE = 0.95
+MIN_GROUPS = 10  # resampling fewer videos or customers overstates the confidence
+PROMOTION, ROLLBACK = "promotion", "rollback"
+
+
+def champion_of(session: Session, name: str) -> Version | None:
+    return (
+        session.registry.resolve(ModelRef(name, alias=CHAMPION)) if CHAMPION in session.registry.aliases(name) else None
+    )
+
+
+def is_suspended(moves: list[dict[str, Any]]) -> bool:
+    return bool(moves) and moves[-1]["kind"] == ROLLBACK
+
+
+def promote(
+    session: Session,
+    challenger: Version,
+    on: EvaluateRequest | None,
+    confidence: float = CONFIDENCE,
+    metric: str | None = None,
+) -> dict[str, Any]:
+    """With no data to judge `on`, the promotion is forced."""
+    registry, champion = session.registry, champion_of(session, challenger.name)
+    result = {**challenger.names(), "previous_version": champion and champion.number}
+    if champion and champion.number == challenger.number:
+        if is_suspended(registry.moves(challenger.name)):
+            registry.move_champion(challenger, PROMOTION, {"confirmed": True})
+        return result | {"promoted": False, "verdict": f"{challenger} is the champion already."}
+    new, old = registry.download(challenger), registry.download(champion) if champion else None
+    with session.tracker.run("promote", str(challenger)) as run:
+        run.log_params(result | {"forced": on is None})
+        refusal = _mismatch(new, old, forced=on is None) if old else None
+        evidence: dict[str, Any] = {"forced": on is None, "run_id": run.id}
+        if on and not refusal:
+            evidence |= _compare(session, (challenger, new), (champion, old) if champion and old else None, on, metric)
+            evidence["confidence_needed"] = confidence
+            run.log_metrics({key: evidence[key] for key in ("challenger", "incumbent", "confidence", "rows")})
+            refusal = _shortfall(evidence)
+        run.log_tags({"riskheads.promoted": str(not refusal)})
+        if not refusal and registry.aliases(challenger.name).get(CHAMPION) != result["previous_version"]:
+            refusal = "the champion changed during the comparison"
+        if not refusal:
+            registry.move_champion(challenger, PROMOTION, evidence)
+    result |= {"promoted": not refusal, "evidence": evidence}
+    if refusal:
+        raise PromotionRefused(f"{challenger} was not promoted: {refusal}.", _standing(evidence), result)
+    return result | {"verdict": f"{challenger} is now the champion. {_standing(evidence)}".strip()}
+
+
+def _mismatch(new: Bundle, old: Bundle, forced: bool) -> str | None:
+    """Whoever reads the champion's scores relies on its inputs and classes, so force doesn't change them."""
+    ours, theirs = new.model.spec, old.model.spec
+    if ours.kind != theirs.kind:
+        return f"it is a {ours.kind} head and the champion a {theirs.kind} head; give it another name"
+    for name in ours.shape_options:
+        if getattr(ours, name) != getattr(theirs, name):
+            return f"its {name.replace('_', ' ')} is {getattr(ours, name)} and the champion's {getattr(theirs, name)}; give it another name"
+    if not forced and len({new.model.backbone, old.model.backbone} - {None}) > 1:
+        return f"no data can compare its backbone, {new.model.backbone}, with the champion's, {old.model.backbone}; use --force"
+    return None
+
+
+def _compare(
+    session: Session,
+    challenger: tuple[Version, Bundle],
+    champion: tuple[Version, Bundle] | None,
+    on: EvaluateRequest,
+    name: str | None,
+) -> dict[str, Any]:
+    data, spec = discover([on.data]), challenger[1].model.spec
+    contenders = [challenger, champion] if champion else [challenger]
+    seen = np.concatenate([bundle.seen for _, bundle in contenders])
+    judged = [judge(session, version, bundle, data, on, spec, seen) for version, bundle in contenders]
+    if not np.array_equal(judged[0].groups, judged[-1].groups):
+        raise DataError(f"The two models reject different rows of {data}.", "Remove the rows with huge feature values.")
+    assessments = [rows.assess(spec, on.metrics).metrics for rows in judged]
+    name = name or spec.gate_metric
+    if name not in assessments[0]:
+        raise UsageError(f"There is no metric {name}.", f"Choose from: {', '.join(assessments[0])}.")
+    ours = assessments[0][name]
+    theirs = assessments[1][name].draws if champion else ours.baseline_draws
+    gain = (ours.draws - theirs) * (1 if ours.higher_is_better else -1)
+    return {
+        "metric": name,
+        "against": str(champion[0]) if champion else "the trivial baseline",
+        "challenger": _number(ours.draws[0]),
+        "incumbent": _number(theirs[0]),
+        # A tie is no gain, and neither is a resample in which the metric is undefined.
+        "confidence": float((gain[1:] > 1e-9).mean()),
+        "undefined": ours.undefined,
+        "rows": judged[0].counts["rows_evaluated"],
+        "rows_seen": judged[0].counts["rows_seen"],
+        "groups": len(np.unique(judged[0].groups)),
+        "data": str(data)[:1000],
+    }
+
+
+def _number(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _shortfall(evidence: dict[str, Any]) -> str | None:
+    if evidence["undefined"]:
+        return f"{evidence['metric']} is undefined on this data: {evidence['undefined']}"
+    if evidence["groups"] < MIN_GROUPS:
+        return f"the data has {evidence['groups']} unseen videos or customers, and a comparison needs {MIN_GROUPS}"
+    if evidence["confidence"] < evidence["confidence_needed"]:
+        return f"it is not better than {evidence['against']} with {evidence['confidence_needed']:.0%} confidence"
+    return None
+
+
+def _standing(evidence: dict[str, Any]) -> str:
+    if evidence.get("challenger") is None or evidence["incumbent"] is None:
+        return ""
+    return (
+        f"{evidence['metric']}: {evidence['challenger']:.4f} against {evidence['incumbent']:.4f} for {evidence['against']}, "
+        f"on {evidence['rows']:,} unseen rows; better in {evidence['confidence']:.1%} of resamples."
+    )
+
+
+def rollback(session: Session, name: str, to: int | None) -> dict[str, Any]:
+    registry = session.registry
+    current = registry.resolve(ModelRef(name, alias=CHAMPION))
+    line: list[int] = []  # the champions that a rollback can still reach, oldest first
+    for move in registry.moves(name):
+        if move["kind"] == ROLLBACK and move["to"] in line:
+            del line[len(line) - line[::-1].index(move["to"]) :]
+        elif line[-1:] != [move["to"]]:
+            line.append(move["to"])
+    earlier = line[:-1] if line[-1:] == [current.number] else line
+    if to is None and not earlier:
+        raise UsageError(f"{current} has no earlier champion to go back to.", "Name a version with --to.")
+    target = registry.resolve(ModelRef(name, earlier[-1] if to is None else to))
+    if to is not None and (mismatch := _mismatch(registry.download(target), registry.download(current), forced=True)):
+        raise UsageError(f"Can't roll back to {target}: {mismatch}.")
+    if target.number != current.number or not is_suspended(registry.moves(name)):
+        registry.move_champion(target, ROLLBACK, {})
+    verdict = f"{target} is the champion again. Nightly promotion of {name} is off until you promote a version."
+    return {**target.names(), "previous_version": current.number, "verdict": verdict}
+
+
+def list_models(session: Session, name: str | None) -> dict[str, Any]:
+    registry = session.registry
+    if name:
+        registry.require(name)
+
+    def describe(name: str) -> dict[str, Any]:
+        aliases, moves = registry.aliases(name), registry.moves(name)
+        versions = [
+            {
+                "version": v.number,
+                "aliases": sorted(a for a in aliases if aliases[a] == v.number),
+                "run_id": v.run_id,
+                **v.summary,
+            }
+            for v in registry.versions(name)
+        ]
+        return {
+            "name": name,
+            "aliases": aliases,
+            "versions": versions,
+            "promotions": moves,
+            "automatic_promotion": not is_suspended(moves),
+        }
+
+    return {"models": [describe(name) for name in ([name] if name else registry.names())]}

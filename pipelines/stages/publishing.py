@@ -1,0 +1,148 @@
+"""Saved scores into one Parquet file, which replaces the earlier one in a single step."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from heads.rows import Array
+from heads.sequences import value_counts
+from heads.specs import HeadSpec
+from heads.specs.base import BAND
+from pipelines.adapters.registry import Version
+from pipelines.base.errors import DataError, RiskheadsError, UsageError
+from pipelines.base.storage import STAGED_NAME, Location
+from pipelines.data.keys import count_repeats, quick_hashes
+from pipelines.data.part import reading
+from pipelines.stages.score_store import SavedScores
+from pipelines.workers.saved_part import INPUT, OUTPUT, SIGNATURE, section
+
+FORMAT_VERSION = 1
+FILE_NAME = "scores.parquet"
+FOOTER_KEY = "riskheads.scores"
+ROW_GROUP_BYTES = 32 << 20
+SAMPLE_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class Written:
+    repeats: int
+    bands: dict[str, int]
+    sample: pa.Table  # for drift
+    sample_groups: Array
+
+
+def scores_file(out: Location) -> Location:
+    return out if out.name.lower().endswith(".parquet") and not (out / FILE_NAME).exists() else out / FILE_NAME
+
+
+def published_by(out: Location) -> dict[str, Any] | None:
+    """Which model's scores are at `out`, if any are. Refuses a place that holds somebody else's files."""
+    file = scores_file(out)
+    remedy = "Published scores get a place of their own, and we replace no file but ours. Choose another --to."
+    if file != out:
+        inside = (entry.base_name for entry in out.entries()) if not out.info().is_file else [out.name]
+        if strays := [name for name in inside if name != FILE_NAME and name[0] != "."]:
+            raise UsageError(f"{out} holds {strays[0]}, which riskheads did not write.", remedy)
+    if not file.exists():
+        return None
+    try:
+        with reading(file), file.open() as content:
+            stamp: dict[str, Any] = json.loads((pq.read_metadata(content).metadata or {})[FOOTER_KEY.encode()])
+    except (KeyError, DataError) as error:
+        raise UsageError(f"{file} is not a scores file that riskheads wrote.", remedy) from error
+    return stamp
+
+
+def clear_leftovers(out: Location, older_than: float) -> None:
+    """A kill can leave a staged file beside the scores when the workspace is on another filesystem."""
+    for info in scores_file(out).parent.entries() if out.is_local else ():
+        if STAGED_NAME.fullmatch(info.base_name) and info.mtime_ns / 1e9 < older_than:
+            out.at(info.path).delete()
+
+
+def write_scores(path: Path, spec: HeadSpec, version: Version, saved: SavedScores, keep: tuple[str, ...]) -> Written:
+    stamp = json.dumps({"format_version": FORMAT_VERSION, **version.names()})
+    common = _common_schema(saved)
+    keys = spec.key_columns(section(INPUT, common.empty_table()).column_names)
+    group = INPUT + (spec.group_column if f"{INPUT}{spec.group_column}" in common.names else spec.id_column)  # type: ignore[operator]
+    schema = _published(common.empty_table(), keys, version, keep).schema
+    rng, share = np.random.default_rng(0), SAMPLE_ROWS / saved.scored
+    hashes, samples, bands = [], [], Counter[str]()
+    text = [field.name for field in schema if field.name in (BAND, *version.names())]
+    with pq.ParquetWriter(path, schema, use_dictionary=text, write_page_checksum=True) as writer:
+        for table in _row_groups(saved, common):
+            rows = _published(table, keys, version, keep)
+            writer.write_table(rows)
+            hashes.append(quick_hashes(rows.select(keys)))
+            bands.update(value_counts(rows[BAND]))
+            wanted = [
+                group,
+                OUTPUT + spec.score_column,
+                OUTPUT + BAND,
+                *(name for name in common.names if name.startswith(SIGNATURE)),
+            ]
+            samples.append(table.select(wanted).filter(rng.random(len(table)) < share))
+        writer.add_key_value_metadata({FOOTER_KEY: stamp})
+    if (written := pq.read_metadata(path).num_rows) != saved.scored:
+        raise RiskheadsError(
+            f"{written:,} rows were staged, but {saved.scored:,} were scored; nothing was published.",
+            "Run again with --rescore.",
+        )
+    sample = pa.concat_tables(samples)
+    measures = sample.drop_columns(group).rename_columns([name.partition(":")[2] for name in sample.column_names[1:]])
+    return Written(count_repeats(np.concatenate(hashes)), bands, measures, _groups(sample.select([group])))
+
+
+def _groups(column: pa.Table) -> Array:
+    """A row without a group is one of its own."""
+    return np.where(column[0].is_null().to_numpy(), np.arange(len(column), dtype=np.uint64), quick_hashes(column))
+
+
+def _common_schema(saved: SavedScores) -> pa.Schema:
+    def plain(field: pa.Field) -> pa.Field:
+        return field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
+
+    try:
+        return pa.unify_schemas(
+            [pa.schema(map(plain, schema)) for schema in saved.schemas], promote_options="permissive"
+        )
+    except pa.ArrowException as error:
+        raise DataError(
+            f"The input files disagree on a column's type. {str(error).replace(INPUT, '')}",
+            "Write them all with one type.",
+        ) from error
+
+
+def _row_groups(saved: SavedScores, common: pa.Schema) -> Iterator[pa.Table]:
+    waiting, size = [], 0
+    for part, table in saved.tables():
+        if table.schema != common:
+            with reading(part.file):
+                table = pa.concat_tables(
+                    [common.empty_table(), table.cast(pa.schema(map(common.field, table.column_names)))],
+                    promote_options="default",
+                )
+        waiting.append(table)
+        size += table.get_total_buffer_size()
+        if size >= ROW_GROUP_BYTES or len(waiting) >= 1000:
+            yield pa.concat_tables(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting)
+
+
+def _published(table: pa.Table, keys: list[str], version: Version, keep: tuple[str, ...]) -> pa.Table:
+    inputs, outputs = section(INPUT, table), section(OUTPUT, table)
+    columns = {name: inputs[name] for name in keys} | {name: outputs[name] for name in outputs.column_names}
+    columns |= {name: pa.repeat(value, len(table)) for name, value in version.names().items()}
+    for name in keep:
+        if name not in keys and name in inputs.column_names:
+            columns[f"input_{name}" if name in columns else name] = inputs[name]
+    return pa.table(columns)

@@ -1,0 +1,46 @@
+"""The reads that bring training features from cache files. Free of torch, so that read tasks start quickly."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pipelines.base.errors import explain
+from pipelines.base.storage import Location
+from pipelines.data.cache_file import CacheFile, Encoding, row_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class RowGroup:
+    file: Location
+    index: int
+    encoding: Encoding
+
+
+@dataclass(frozen=True)
+class Read:
+    group: RowGroup
+    rows: np.ndarray[Any, Any]
+
+
+def fetch(reads: Sequence[Read]) -> Iterator[pa.Table]:
+    """A one-row table for each read: the wanted rows' bytes, or the error, which would not survive as one."""
+    try:
+        for location, of_file in groupby(reads, lambda read: read.group.file):
+            with CacheFile(location) as file:
+                for read in of_file:
+                    column = file.read(read.group.index, [file.encoding.column])[0].combine_chunks()
+                    raw = row_bytes(column)[read.rows]
+                    buffers = [None, pa.py_buffer(np.array([0, raw.size])), pa.py_buffer(raw)]
+                    yield _table(pa.Array.from_buffers(pa.large_binary(), 1, buffers), None, 0)
+    except Exception as error:
+        if not (expected := explain(error)):
+            raise
+        yield _table(pa.nulls(1, pa.large_binary()), str(expected), expected.exit_code)
+
+
+def _table(content: pa.Array, error: str | None, exit_code: int) -> pa.Table:
+    return pa.table({"bytes": content, "error": pa.array([error], pa.string()), "exit_code": [exit_code]})

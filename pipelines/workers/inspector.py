@@ -1,0 +1,47 @@
+"""Read every row of a task's parts, and count what is there."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from heads.rows import REASON, Array
+from pipelines.data.keys import quick_hashes
+from pipelines.data.part import Part
+from pipelines.data.reader import Reader
+from pipelines.data.specs import blaming
+
+
+@dataclass
+class Tally:
+    shapes: Counter[tuple[str, tuple[int, ...]]] = field(default_factory=Counter)
+    labels: Counter[str] = field(default_factory=Counter)
+    problems: Counter[str] = field(default_factory=Counter)
+    columns: dict[str, str] = field(default_factory=dict)
+    keys: list[Array] = field(default_factory=lambda: [np.empty(0, np.uint64)])
+
+    def add(self, other: "Tally") -> None:
+        self.shapes += other.shapes
+        self.labels += other.labels
+        self.problems += other.problems
+        self.columns |= other.columns
+        self.keys += other.keys
+
+
+@dataclass(frozen=True)
+class Inspector:
+    reader: Reader
+
+    def run(self, parts: list[Part], device: torch.device) -> Tally:
+        tally, spec = Tally(), self.reader.spec
+        for part in parts:
+            for rows in self.reader.rows(part):
+                table, features = rows.table, rows.features
+                tally.problems.update(rows.rejected[REASON].to_pylist() if rows.rejected else ())
+                tally.shapes[str(features.dtype).removeprefix("torch."), tuple(features.shape[1:])] += len(table)
+                tally.columns |= {field.name: str(field.type) for field in table.schema}
+                tally.keys.append(quick_hashes(table.select(spec.key_columns(table.column_names))))
+                with blaming(part.file):
+                    tally.labels.update(spec.label_balance(table))
+        return tally

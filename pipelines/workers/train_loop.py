@@ -1,0 +1,201 @@
+"""The one training loop, as every rank runs it. It starts from the run's checkpoint, if there is one."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from heads.precision import Compute
+from heads.specs import HeadSpec
+from pipelines.base.config import TrainSettings
+from pipelines.base.errors import RiskheadsError
+from pipelines.workers import checkpoint, epoch_plan
+from pipelines.workers.checkpoint import Position, RunFolder
+from pipelines.workers.epoch_plan import EMPTY, Batches
+from pipelines.workers.feed import Feed, Split, Stream, Window
+from pipelines.workers.learner import Learner
+from pipelines.workers.peers import Peers
+from pipelines.workers.signature import signature
+
+CPU_MEMORY_GB = 2.0
+GPU_MEMORY_SHARE = 0.6
+VAL_BATCH_BYTES = 32 << 20
+SIGNATURE_ROWS = 5000
+# A checkpoint waits until this many times the last one's cost has gone into training.
+WORK_PER_CHECKPOINT = 30
+
+
+@dataclass(frozen=True)
+class TrainJob:
+    spec: HeadSpec
+    settings: TrainSettings
+    epochs: int
+    batch_size: int
+    row_shape: tuple[int, ...]
+    train: Split
+    val: Split
+    folder: RunFolder
+
+
+class TrainLoop:
+    def __init__(self, job: TrainJob, device: torch.device, stream: Stream, least_ranks: int = 1) -> None:
+        self.job, self.peers = job, Peers()
+        self.compute = Compute.choose(job.spec, job.settings.precision, device)
+        self.learner = Learner(job.spec, job.settings, self.compute, self.peers.count)
+        self.train_feed, self.val_feed = (
+            Feed(split, job.row_shape, self.compute, stream, self.peers.rank, self.peers.count)
+            for split in (job.train, job.val)
+        )
+        self.row_bytes = math.prod(job.row_shape) * self.compute.dtype.itemsize
+        self.position = Position(windows=self._windows_needed(least_ranks))
+        self.best: dict[str, Tensor] = {}
+        if saved := self.peers.together(lambda: checkpoint.load(job.folder.checkpoint)):
+            self.position, self.best = saved[0], saved[1].get("best", {})
+            self.learner.restore(saved[1])
+        self._next_checkpoint = self._next_report = 0.0
+
+    def _windows_needed(self, least_ranks: int) -> int:
+        """Counted for the fewest ranks that the run may shrink to, so that the plan survives a resize."""
+        budget = CPU_MEMORY_GB * 2**30
+        if self.job.settings.memory_gb:
+            budget = self.job.settings.memory_gb * 2**30
+        elif self.compute.device.type == "cuda":
+            budget = min(self.peers.gather(torch.cuda.mem_get_info(self.compute.device)[1])) * GPU_MEMORY_SHARE
+        return math.ceil((len(self.job.train) + len(self.job.val)) * self.row_bytes / (budget * least_ranks))
+
+    def run(self) -> None:
+        position, settings = self.position, self.job.settings
+        while (
+            len(position.history) < self.job.epochs and len(position.history) - position.best_epoch < settings.patience
+        ):
+            self._train_epoch()
+            self._finish_epoch()
+            self._checkpoint_if_due()
+        self._save_result()
+
+    def _train_epoch(self) -> None:
+        job, position = self.job, self.position
+        epoch = len(position.history)
+        rng = np.random.default_rng([job.settings.seed, epoch])
+        windows = epoch_plan.windows(job.train.row_group_of, position.windows, rng)
+        plan = [Batches.of(rows, job.batch_size, rng) for rows in windows]
+        steps = [len(batches.rows) for batches in plan]
+        self.learner.head.train()
+        started = time.monotonic()
+        for window in self._loaded(self.train_feed, plan[position.window :]):
+            # Dropout depends on where we are, not on how we got here, so a resumed run repeats exactly.
+            entropy = np.random.SeedSequence([job.settings.seed, epoch, position.window, self.peers.rank])
+            torch.manual_seed(int(entropy.generate_state(1)[0]))
+            sums, before = torch.zeros_like(window.global_counts[0]), sum(steps[: position.window])
+            for step in range(len(window.rows)):
+                done = (epoch + (before + step + 1) / sum(steps)) / job.epochs
+                sums += self.learner.step(*window.batch(step), window.weights[step], window.global_counts[step], done)
+                self._report(done)
+            position.loss_sums = (self._total(sums, "training") + (position.loss_sums or 0)).tolist()
+            position.window += 1
+            position.seconds += time.monotonic() - started
+            started = time.monotonic()
+            if position.window < len(plan):
+                self._checkpoint_if_due()
+
+    def _finish_epoch(self) -> None:
+        job, position = self.job, self.position
+        entry = {
+            "train_loss": self._mean(position.loss_sums, job.train),
+            "rows_per_second": len(job.train) / position.seconds,
+        }
+        if len(job.val):
+            sums = torch.zeros(len(job.spec.loss_weights), device=self.compute.device)
+            for window, step, logits, targets in self._predictions():
+                sums += window.weights[step] @ job.spec.loss_sums(logits, targets)
+            entry["val_loss"] = self._mean(self._total(sums, "validation").tolist(), job.val)
+        position.history.append(entry)
+        position.window, position.loss_sums, position.seconds = 0, [], 0.0
+        if (
+            not self.best
+            or not len(job.val)
+            or entry["val_loss"] < position.history[position.best_epoch - 1]["val_loss"]
+        ):
+            position.best_epoch, self.best = len(position.history), self.learner.weights()
+
+    def _loaded(self, feed: Feed, plan: Sequence[Batches]) -> Iterator[Window]:
+        windows = feed.windows(plan)
+        while window := self.peers.together(partial(next, windows, None)):
+            yield window
+
+    def _total(self, sums: Tensor, phase: str) -> np.ndarray:
+        total: np.ndarray = np.sum(self.peers.gather(sums.tolist()), axis=0)
+        if not np.isfinite(total).all():
+            raise RiskheadsError(
+                f"The {phase} loss became non-finite (NaN or Inf) in epoch {len(self.position.history) + 1}; nothing was registered.",
+                "Lower train.lr, or check the features for huge values.",
+            )
+        return total
+
+    def _mean(self, sums: list[float], split: Split) -> float:
+        counts = split.counts.sum(0, dtype=np.float64)
+        return float(np.dot(self.job.spec.loss_weights, np.array(sums) / np.where(counts > 0, counts, 1)))
+
+    def _predictions(self) -> Iterator[tuple[Window, int, dict[str, Tensor], dict[str, Tensor]]]:
+        val = self.job.val
+        windows = np.array_split(np.arange(len(val)), min(self.position.windows, len(val))) if len(val) else []
+        batch_size = max(1, min(VAL_BATCH_BYTES // self.row_bytes, 4096)) * self.peers.count
+        # Evened out, so that a last batch isn't mostly padding.
+        plan = [Batches.of(rows, math.ceil(len(rows) / math.ceil(len(rows) / batch_size)), None) for rows in windows]
+        self.learner.head.eval()
+        for window in self._loaded(self.val_feed, plan) if plan else ():
+            for step in range(len(window.rows)):
+                features, targets = window.batch(step)
+                with torch.no_grad():
+                    logits = self.learner.losses.logits(features, targets)
+                yield window, step, logits, targets
+
+    def _report(self, done: float) -> None:
+        if self.peers.rank == 0 and time.monotonic() >= self._next_report:
+            with suppress(OSError):  # only the display suffers; a checkpoint reports the cause
+                self.job.folder.progress.write_json({"done": done, "history": self.position.history})
+            self._next_report = time.monotonic() + 1
+
+    def _checkpoint_if_due(self) -> None:
+        def save() -> None:
+            if self.peers.rank == 0 and (started := time.monotonic()) >= self._next_checkpoint:
+                checkpoint.save(self.job.folder.checkpoint, self.position, self.learner.state() | {"best": self.best})
+                self._next_checkpoint = time.monotonic() + WORK_PER_CHECKPOINT * (time.monotonic() - started)
+
+        self.peers.together(save)
+
+    def _save_result(self) -> None:
+        """The best weights, with what the driver needs to calibrate them and to notice drift later."""
+        spec = self.job.spec
+        self.learner.head.load_state_dict(self.best)
+        pieces = []
+        for window, step, logits, _ in self._predictions():
+            logits.pop(spec.summary_output or "", None)
+            pieces.append(_real_rows(window, step, logits))
+        val, pieces = self._gathered(pieces), []
+        rows = epoch_plan.windows(self.job.train.row_group_of, self.position.windows, np.random.default_rng(0))[0]
+        plan = Batches.of(rows, self.job.batch_size, np.random.default_rng(0))
+        for window in self._loaded(self.train_feed, [plan]):
+            for step in range(min(len(window.rows), math.ceil(SIGNATURE_ROWS / self.job.batch_size))):
+                pieces.append(_real_rows(window, step, {"signature": signature(spec, *window.batch(step))}))
+        sections = {"best": self.best, "val": val, "sample": self._gathered(pieces)}
+        self.peers.together(
+            lambda: None if self.peers.rank else checkpoint.save(self.job.folder.result, self.position, sections)
+        )
+
+    def _gathered(self, pieces: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        every = [piece for of_rank in self.peers.gather(pieces) for piece in of_rank]
+        joined = {name: torch.cat([piece[name] for piece in every]) for name in (every[0] if every else ())}
+        order = joined["row"].argsort() if joined else None
+        return {name: values[order] for name, values in joined.items()}
+
+
+def _real_rows(window: Window, step: int, values: dict[str, Tensor]) -> dict[str, Tensor]:
+    rows = torch.from_numpy(window.rows[step].copy())
+    return {name: value.cpu()[rows != EMPTY] for name, value in (values | {"row": rows}).items()}
