@@ -70,6 +70,10 @@ class HeadSpec(BaseModel):
         keys = self.key_columns(table.column_names)
         problems = Problems(len(table))
         for name in keys:
+            if pa.types.is_nested(table[name].type):
+                raise ColumnError(
+                    f"one row has several values of {name}; if the features are flat vectors, give --shape"
+                )
             problems.add(is_missing(column_of(table, name)), f"null {name}")
         problems.add(
             sequences.lengths == 0,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -47,6 +47,11 @@ class ProbabilitySpec(HeadSpec):
     classes: tuple[str, ...] | None = Field(None, min_length=2)
     headline: str | None = None
     temperature: float = Field(1.0, gt=0)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _split_commas(cls, classes: Any) -> Any:
+        return [name.strip() for name in classes.split(",")] if isinstance(classes, str) else classes
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:

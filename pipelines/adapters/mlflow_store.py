@@ -46,7 +46,6 @@ def mlflow_errors() -> Iterator[None]:
 
 class Store:
     def __init__(self, workspace: Workspace, server: str | None) -> None:
-        self.is_embedded = not server
         if not server and not workspace.root.is_local:
             raise UsageError(
                 f"The workspace {workspace.root} is a URI, where the embedded MLflow store can't live.",
@@ -56,6 +55,8 @@ class Store:
         self.uri = server or "sqlite:///" + str(folder / "mlflow.db").replace("%", "%25").replace("?", "%3F")
         self.artifacts = None if server else (folder / "artifacts").as_uri()
         mlflow.set_tracking_uri(self.uri)
+        if not server:  # that call also exports the URI, and the next session would take it for a server
+            os.environ.pop("MLFLOW_TRACKING_URI", None)
         with mlflow_errors():
             if server:
                 _require_answer(server)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -126,9 +126,9 @@ def train_config(file: Path | None, overrides: Sequence[str]) -> TrainConfig:
 
 
 def validate(model: type[M], values: Mapping[str, Any], prefix: str = "") -> M:
-    """Build `model`, taking `a,b` for a list, or say which setting is wrong."""
+    """Build `model`, or say which setting is wrong."""
     try:
-        return model.model_validate(_with_lists(model, values))
+        return model.model_validate(values)
     except ValidationError as errors:
         # A misspelt key also makes the right one missing; the misspelling is the cause.
         error = min(errors.errors(), key=lambda error: error["type"] != "extra_forbidden")
@@ -144,18 +144,7 @@ def validate(model: type[M], values: Mapping[str, Any], prefix: str = "") -> M:
     raise UsageError(f"Setting {key}: {message}{given}.", "See docs/configuration.md.")
 
 
-def _kinds(model: type[BaseModel], name: str) -> list[Any]:
-    annotation = model.model_fields[name].annotation if name in model.model_fields else None
-    return [annotation, *get_args(annotation)]
-
-
 def _nested(model: type[BaseModel], name: str) -> Any:
-    return next((kind for kind in _kinds(model, name) if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
-
-
-def _with_lists(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
-    def convert(name: str, value: Any) -> Any:
-        wants_list = any(get_origin(kind) is tuple for kind in _kinds(model, name))
-        return [item.strip() for item in value.split(",")] if wants_list and isinstance(value, str) else value
-
-    return {name: convert(name, value) for name, value in values.items()}
+    annotation = model.model_fields[name].annotation if name in model.model_fields else None
+    kinds = (annotation, *get_args(annotation))
+    return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)

@@ -38,14 +38,16 @@ class Layout:
 
 @dataclass
 class Record:
-    """`files`: name to digest, rows and bytes. `sources`: name to fingerprint and [file, start, stop] spans."""
+    """`files` maps a name to its digest, rows and bytes.
+
+    `sources` maps a name to its fingerprint, the digest of its content, and its [file, start, stop] spans.
+    """
 
     files: dict[str, dict[str, Any]] = field(default_factory=dict)
     sources: dict[str, dict[str, Any]] = field(default_factory=dict)
 
-    def add_source(self, name: str, fingerprint: str) -> list[list[Any]]:
-        spans: list[list[Any]] = self.sources.setdefault(name, {"fingerprint": fingerprint, "spans": []})["spans"]
-        return spans
+    def add_source(self, name: str, fingerprint: str) -> dict[str, Any]:
+        return self.sources.setdefault(name, {"fingerprint": fingerprint, "content": "", "spans": []})
 
     @classmethod
     def joined(cls, records: Iterable[Self]) -> Self:
@@ -53,7 +55,9 @@ class Record:
         for record in records:
             whole.files |= record.files
             for name, source in record.sources.items():
-                whole.add_source(name, source["fingerprint"]).extend(source["spans"])
+                entry = whole.add_source(name, source["fingerprint"])
+                entry["spans"] += source["spans"]
+                entry["content"] += source["content"]
         return whole
 
 
@@ -127,24 +131,20 @@ class Cache:
         """The live rows, in an order that doesn't depend on when they were added."""
         live = self.live()
         runs: list[list[Any]] = []
-        for _, source in sorted(live.sources.items()):
+        # The same rows imported again from another path count once, as the source that had them first.
+        originals = {source["content"]: name for name, source in reversed(live.sources.items())}
+        for source in map(live.sources.__getitem__, sorted(originals.values())):
             for name, start, stop in source["spans"]:
                 if runs and runs[-1][0] == name and runs[-1][2] == start:
                     runs[-1][2] = stop
                 else:
                     runs.append([name, start, stop])
-        parts = {}
+        parts = []
         for name, start, stop in runs:
             file = live.files[name]
-            part = Part(
-                self.root / name,
-                file["digest"],
-                file["bytes"] * (stop - start) // file["rows"],
-                (start, stop),
-                True,
-            )
-            parts[part.identity] = part  # the same rows imported again from another path count once
-        return list(parts.values())
+            size = file["bytes"] * (stop - start) // file["rows"]
+            parts.append(Part(self.root / name, file["digest"], size, (start, stop), cached=True))
+        return parts
 
     def collect_garbage(self) -> None:
         """Delete our own files, once they have been of no use for GRACE_SECONDS."""

@@ -6,17 +6,24 @@ from typing import Self
 
 import pyarrow as pa
 import torch
+import xxhash
 
-from heads.rows import Rows
+from heads.rows import Array, Rows
 from heads.specs import HeadSpec
+from pipelines.base.storage import digest
 from pipelines.data.cache import Cache, Layout, Record
 from pipelines.data.cache_file import CacheFileWriter, Encoding
+from pipelines.data.rejects import to_parquet
 
 FILE_BYTES = 128 << 20
 
 
 def layout_of(spec: HeadSpec, backbone: str | None) -> Layout:
     return Layout(spec.kind, spec.width or 0, backbone, {name: getattr(spec, name) for name in spec.cache_options})
+
+
+def _bytes_of(features: torch.Tensor) -> Array:
+    return features.contiguous().view(len(features), -1).view(torch.uint8).numpy()
 
 
 class CacheAppender:
@@ -37,12 +44,16 @@ class CacheAppender:
 
     def append(self, source: str, fingerprint: str, rows: Rows) -> None:
         """The rows' memory must stay as it is: up to a row group waits, uncopied, to be written."""
-        spans = self.record.add_source(source, fingerprint)
+        entry = self.record.add_source(source, fingerprint)
         if not len(rows.table):
             return
-        features = self._padded_to_file(rows.features).contiguous()
+        content = xxhash.xxh3_128(_bytes_of(rows.features).data)
+        # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
+        content.update(to_parquet(rows.table.combine_chunks().replace_schema_metadata()))
+        entry["content"], spans = digest(entry["content"], content.hexdigest()), entry["spans"]
+        features = self._padded_to_file(rows.features)
         encoding = Encoding(self._column, str(features.dtype).removeprefix("torch."), tuple(features.shape[1:]))
-        raw = features.view(len(features), -1).view(torch.uint8).numpy()
+        raw = _bytes_of(features)
         column = pa.Array.from_buffers(pa.binary(raw.shape[1]), len(raw), [None, pa.py_buffer(raw)])
         table = rows.table.append_column(self._column, column).replace_schema_metadata()
         file = self._open
@@ -53,7 +64,7 @@ class CacheAppender:
             spans[-1][2] += len(table)
         else:
             spans.append([file.file.name, file.rows, file.rows + len(table)])
-        file.write(table)
+        file.write(table, content.hexdigest())
 
     def _padded_to_file(self, features: torch.Tensor) -> torch.Tensor:
         """Shorter sequences join the open file, so ragged rows don't each start a new one."""

@@ -58,7 +58,8 @@ class CacheFileWriter:
             )
         )
 
-    def write(self, table: pa.Table) -> None:
+    def write(self, table: pa.Table, content_digest: str) -> None:
+        self._digest.update(content_digest.encode())
         self.rows += len(table)
         self.bytes += len(table) * self._row_bytes
         self._waiting = pa.concat_tables([self._waiting, table])
@@ -67,12 +68,6 @@ class CacheFileWriter:
 
     def _write_group(self) -> None:
         group, self._waiting = self._waiting[: self._group_rows], self._waiting[self._group_rows :]
-        for chunk in group[self.encoding.column].chunks:
-            self._digest.update(row_bytes(chunk).data)
-        # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
-        small = pa.BufferOutputStream()
-        pq.write_table(group.drop_columns(self.encoding.column).combine_chunks(), small, compression="none")
-        self._digest.update(small.getvalue())
         self._writer.write_table(group)
 
     def finish(self) -> str:

@@ -1,7 +1,6 @@
 """The public way for a backbone job to add rows to a cache."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from heads.columns import feature_sequences, to_column
 from heads.rows import REASON
 from pipelines.base.errors import DataError, UsageError
-from pipelines.base.storage import Location, digest
+from pipelines.base.storage import Location
 from pipelines.data.cache import Cache
 from pipelines.data.cache_appender import CacheAppender, layout_of
 from pipelines.data.read_options import torch_dtype
@@ -85,13 +84,12 @@ class CacheWriter:
         """Commit the rows, as the end of a `with` block does."""
         self.__exit__(None)
 
-    def __exit__(self, kind: type[BaseException] | None, *_: Sequence[object]) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         appender, self._appender, self._closed = self._appender, None, True
         if appender is None:
             return
         appender.__exit__(kind)
         if kind is None:
             record = appender.record
-            content = digest([file["digest"] for file in record.files.values()])
-            record.sources = {self._source or content: record.sources[""] | {"fingerprint": content}}
+            record.sources = {self._source or record.sources[""]["content"]: record.sources[""]}
             self._cache.commit(layout_of(self._spec, self._backbone), record)

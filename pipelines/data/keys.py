@@ -13,8 +13,8 @@ from heads.specs.base import is_missing
 from pipelines.data.dates import as_dates
 
 TRAIN, VAL, TEST = range(3)
-# Seeds that keep the kinds of hash apart. Stored models depend on them.
-_ROW, _ANY_DATE, _GROUP, _SPLIT = range(4)
+# Prefixes that keep the kinds of hash apart; seeds would not, on short ids. Stored models depend on them.
+_ROW, _ANY_DATE, _GROUP, _SPLIT = b"row:", b"any date:", b"group:", b"split:"
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -34,9 +34,10 @@ def key_text(table: pa.Table, id_column: str, date_column: str | None) -> pa.Arr
     return pc.binary_join_element_wise(ids, dates, pa.scalar(" as of ", ids.type))
 
 
-def _hashes(text: pa.Array, seed: int) -> Array:
-    values = text.fill_null("").cast(pa.large_binary()).to_pylist()
-    return np.fromiter((xxhash.xxh3_64_intdigest(value, seed) for value in values), np.uint64, len(values))
+def _hashes(text: pa.Array, kind: bytes) -> Array:
+    raw = text.fill_null("").cast(pa.large_binary())
+    values = pc.binary_replace_slice(raw, 0, 0, kind).to_numpy(zero_copy_only=False)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64, len(values))
 
 
 def identities(spec: HeadSpec, table: pa.Table) -> dict[str, Array]:

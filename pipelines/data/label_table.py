@@ -100,7 +100,9 @@ class LabelTable:
                 pyarrow.csv.ReadOptions(
                     skip_rows=skip, column_names=[n if n in used else f"_{i}" for i, n in enumerate(names)]
                 ),
-                pyarrow.csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=skip_unless_data),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_unless_data
+                ),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
             )
         columns = {name: pc.utf8_trim(column_of(table, name), ' \t\xa0"') for name in used}

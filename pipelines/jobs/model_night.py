@@ -28,7 +28,8 @@ class Night:
     def __init__(self, session: Session, config: ModelNight, folder: Path, night: date, may_replace: bool) -> None:
         self.session, self.config = session, config
         self._folder, self._date, self._may_replace = folder, night, may_replace
-        self._read = ReadOptions(config.columns, config.shape, config.backbone, config.max_rejects)
+        shape = ",".join(config.shape) if isinstance(config.shape, tuple) else config.shape
+        self._read = ReadOptions.parse(config.columns, shape, config.backbone, config.max_rejects)
         self._dtype = torch_dtype(config.dtype)
         self._sources = [self._at(path) for path in config.sources]
         self._cache = self._at(config.cache) if config.cache else None

@@ -3,15 +3,16 @@
 import os
 from datetime import date
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from pipelines.base.config import MAX_REJECTS, Settings, TrainConfig, read_config, validate
 from pipelines.base.errors import UsageError
 from pipelines.base.model_ref import NAME
 
 DATE_FIELD = "{date}"
+OneOrMany = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
 class Retrain(TrainConfig):
@@ -26,15 +27,15 @@ class Retrain(TrainConfig):
 class ModelNight(Settings):
     name: str = Field(pattern=f"^{NAME}$")
     head: str | None = None
-    sources: tuple[str, ...] = ()
+    sources: OneOrMany = ()
     cache: str | None = None
     data: str | None = None
     to: str
     dtype: str | None = None
     backbone: str | None = None
-    shape: tuple[int, ...] | None = Field(None, min_length=1, max_length=2)
+    shape: str | tuple[str, ...] | None = None
     columns: dict[str, str] = Field(default_factory=dict)
-    keep: tuple[str, ...] = ()
+    keep: OneOrMany = ()
     summary: bool = False
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     max_rejects: float = Field(MAX_REJECTS, ge=0, le=1)

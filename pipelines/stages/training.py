@@ -109,7 +109,7 @@ def _exclusive(folder: Location) -> AbstractContextManager[Any]:
 
 
 def _train_new(session: Session, request: TrainRequest, inputs: Inputs, folder: RunFolder, identity: str) -> Version:
-    prepared = _prepare(session, request, inputs, folder, identity)
+    prepared = prepare(session, request, inputs, folder, identity)
     job, note_file = prepared.job, folder.root / "run.json"
     with session.tracker.run("train", request.name, resume=note_file.read_json()) as run:
         note_file.write_json(run.id)
@@ -144,7 +144,7 @@ def _train_new(session: Session, request: TrainRequest, inputs: Inputs, folder: 
         return session.registry.add(request.name, bundle, run, identity, summary | prepared.counts)
 
 
-def _prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: RunFolder, identity: str) -> Prepared:
+def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: RunFolder, identity: str) -> Prepared:
     spec, settings = inputs.spec, request.settings
     indexes = [
         build_index(session, spec, data, inputs.labels, request.read, folder.root / role)

@@ -1,0 +1,41 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from pipelines.stages.session import Session
+from tests.support import at
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+# No test may reach the developer's own servers or accounts, or a cloud's metadata service.
+for name in list(os.environ):
+    if name.startswith(("RAY_", "MLFLOW_", "RISKHEADS_", "AWS_")):
+        del os.environ[name]
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_DEFAULT_REGION="us-east-1",
+    HF_HUB_OFFLINE="1",
+)
+
+
+@pytest.fixture(scope="session")
+def empty_workspace(tmp_path_factory):
+    """Creating MLflow's database takes a second; copying it doesn't."""
+    root = tmp_path_factory.mktemp("empty") / "workspace"
+    assert Session(at(root)).registry.names() == []
+    return root
+
+
+@pytest.fixture
+def session(tmp_path, empty_workspace, monkeypatch):
+    """Its workspace is the default one for commands too, as the test runs in its own folder."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(empty_workspace, tmp_path / ".riskheads")
+    with Session(at(".riskheads")) as opened:
+        yield opened

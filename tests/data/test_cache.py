@@ -1,0 +1,174 @@
+import json
+import os
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from pipelines import CacheWriter, DataError, UsageError
+from pipelines.data import cache as cache_module
+from pipelines.data import cache_file
+from pipelines.stages import importing
+from tests.support import as_table, at, clips, customers, import_, read, write
+
+
+def ids(cache):
+    return sorted(read("danger", cache)[0]["clip_id"].to_pylist())
+
+
+def add(cache, rows, **options):
+    with CacheWriter(cache, "danger", **options) as writer:
+        writer.write(**rows)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
+def test_a_writer_keeps_every_bit_even_if_the_caller_reuses_its_tensor(tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(cache_file, "ROW_GROUP_BYTES", 3000)
+    features, buffer = torch.randn(30, 8, 16, dtype=dtype), torch.empty(5, 8, 16, dtype=dtype)
+    numbers = np.zeros(5, int)
+    with CacheWriter(tmp_path, "danger") as writer:
+        for start in range(0, 30, 5):
+            numbers[:] = range(start, start + 5)
+            writer.write(clip_id=numbers, belief_content=buffer.copy_(features[start : start + 5]))
+    table, found, _ = read("danger", tmp_path)
+    assert (found.dtype, table["clip_id"].to_pylist()) == (dtype, list(range(30)))
+    assert torch.equal(found, features)
+    assert pq.read_table(tmp_path).num_rows == 30
+
+
+def test_a_writer_that_fails_adds_nothing(tmp_path):
+    def write_a_bad_second_batch():
+        with CacheWriter(tmp_path, "danger") as writer:
+            writer.write(**clips(4, first=4))
+            writer.write(clip_id=["bad"], belief_content=torch.full((1, 8, 16), torch.nan))
+
+    add(tmp_path, clips(4))
+    with pytest.raises(DataError, match="'bad' can't be cached: NaN"):
+        write_a_bad_second_batch()
+    assert ids(tmp_path) == clips(4)["clip_id"]
+    assert len(os.listdir(tmp_path)) == 2
+
+
+def test_many_writers_and_their_retries_add_each_row_once(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda first: add(tmp_path, clips(4, first=first)), [*range(0, 32, 4)] * 2))
+    assert ids(tmp_path) == clips(32)["clip_id"]
+
+
+def test_a_named_source_is_replaced(tmp_path):
+    add(tmp_path, clips(8), source="a")
+    add(tmp_path, clips(4, first=8), source="a")
+    assert ids(tmp_path) == clips(4, first=8)["clip_id"]
+
+
+def test_other_features_do_not_mix(tmp_path):
+    add(tmp_path, clips(), backbone="one")
+    for rows, backbone in ((clips(), "other"), (clips(width=8), "one")):
+        with pytest.raises(DataError, match="holds danger features 16 wide, backbone one"):
+            add(tmp_path, rows, backbone=backbone)
+
+
+def test_importing_again_adds_nothing_and_a_change_replaces(session, tmp_path):
+    for index in range(3):
+        write(tmp_path / f"in/{index}.parquet", clips(4, first=4 * index))
+    assert import_(session, "danger", "in", "cache")["rows_imported"] == 12
+    assert len(list(tmp_path.glob("cache/*.parquet"))) == 1
+    assert import_(session, "danger", tmp_path / "in/../in", "cache")["rows_imported"] == 0
+    write(tmp_path / "in/1.parquet", clips(2, first=50))
+    (tmp_path / "in/0.parquet").unlink()
+    assert import_(session, "danger", "in", "cache")["rows_imported"] == 2
+    assert ids("cache") == [f"clip-{number:06d}" for number in (0, 1, 2, 3, 8, 9, 10, 11, 50, 51)]
+
+
+def test_a_moved_source_is_not_doubled(session, tmp_path):
+    for index in range(3):
+        write(tmp_path / f"in/{index}.parquet", clips(4, first=4 * index))
+    import_(session, "danger", "in", "cache")
+    shutil.move("in", "moved")
+    write(tmp_path / "moved/new.parquet", clips(4, first=12))
+    import_(session, "danger", "moved", "cache")
+    assert ids("cache") == clips(16)["clip_id"]
+
+
+def test_dtype_narrows_only_when_asked_and_never_silently_to_infinity(session, tmp_path):
+    rows = clips(200)
+    rows["belief_content"][0, 7, 0] = 1e6
+    write(tmp_path / "a.parquet", rows)
+    assert import_(session, "danger", "a.parquet", "cache")["rows_rejected"] == 0
+    assert read("danger", "cache")[1].dtype == torch.float32
+    result = import_(session, "danger", "a.parquet", "cache", torch.float16)
+    assert (read("danger", "cache")[1].dtype, len(ids("cache"))) == (torch.float16, 199)
+    assert "too large" in pq.read_table(result["rejected"])["reason"][0].as_py()
+
+
+def test_too_many_rejects_leave_the_cache_as_it_was(session, tmp_path):
+    write(tmp_path / "a.parquet", clips(8))
+    import_(session, "danger", "a.parquet", "cache")
+    write(tmp_path / "a.parquet", clips(4) | {"clip_id": ["a", "b", "c", ""]})
+    with pytest.raises(DataError, match=r"1 of 4 rows .* null clip_id, as in .*a\.parquet"):
+        import_(session, "danger", "a.parquet", "cache")
+    assert ids("cache") == clips(8)["clip_id"]
+    import_(session, "danger", "a.parquet", "cache", max_rejects=0.5)
+    assert ids("cache") == ["a", "b", "c"]
+
+
+def test_clips_of_different_lengths_keep_them(session, tmp_path, monkeypatch):
+    for name, frames in (("a", 5), ("b", 9), ("c", 2)):
+        torch.save(torch.ones(frames, 16), tmp_path / f"{name}.pt")
+    import_(session, "danger", "*.pt", "cache")
+    assert sorted(map(len, pq.read_table("cache", columns=["valid_frames"])[0].to_pylist())) == [2, 5, 9]
+
+
+def test_the_cache_records_how_it_was_pooled(session, tmp_path):
+    rows = customers()
+    write(tmp_path / "a.parquet", as_table(rows).drop_columns("tx_length"))
+    import_(session, "probability", "a.parquet", "cache", head_options={"num_tx_positions": 4})
+    assert read("probability", "cache")[1].numpy() == pytest.approx(rows["hidden_states"][:, :4].mean(1), abs=1e-6)
+    with pytest.raises(DataError, match="num_tx_positions of 4; expected 5"):
+        import_(session, "probability", "a.parquet", "cache", head_options={"num_tx_positions": 5})
+
+
+def test_an_interrupted_import_keeps_its_finished_tasks(session, tmp_path, monkeypatch):
+    monkeypatch.setattr(importing, "TASK_BYTES", (1, 1))
+    write(tmp_path / "in/a.parquet", clips(4))
+    (tmp_path / "in/b.parquet").write_text("damaged")
+    with pytest.raises(DataError, match=r"b\.parquet"):
+        import_(session, "danger", "in", "cache")
+    with pytest.raises(DataError, match="empty"):
+        ids("cache")
+    write(tmp_path / "in/b.parquet", clips(4, first=4))
+    import_(session, "danger", "in", "cache")
+    assert (ids("cache"), len(list(tmp_path.glob("cache/*.parquet")))) == (clips(8)["clip_id"], 2)
+
+
+def test_garbage_goes_after_the_grace_period_and_nothing_else(tmp_path, monkeypatch):
+    add(tmp_path, clips(8), source="a")
+    add(tmp_path, clips(4), source="a")
+    (tmp_path / "notes.txt").write_text("mine")
+    cache, later = cache_module.Cache(at(tmp_path)), time.time() + 2 * cache_module.GRACE_SECONDS
+    cache.collect_garbage()
+    assert len(list(tmp_path.glob("*.parquet"))) == 2
+    monkeypatch.setattr(time, "time", lambda: later)
+    cache.collect_garbage()
+    assert (len(list(tmp_path.glob("*.parquet"))), len(ids(tmp_path))) == (1, 4)
+    assert (tmp_path / "notes.txt").exists()
+
+
+def test_damage_newer_formats_and_single_files_are_refused(tmp_path):
+    add(tmp_path, clips())
+    [file] = tmp_path.glob("*.parquet")
+    with pytest.raises(UsageError, match="one file of a cache"):
+        ids(file)
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+    with pytest.raises(DataError, match=f"{file.name}.*checksum"):
+        ids(tmp_path)
+    header = tmp_path / "_riskheads/layout.json"
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 2}))
+    with pytest.raises(DataError, match="format version 2; this release reads up to 1"):
+        ids(tmp_path)

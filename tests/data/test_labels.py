@@ -1,0 +1,142 @@
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipelines.base.errors import DataError
+from pipelines.data import keys
+from pipelines.data.label_table import LabelTable
+from pipelines.data.labelled import label_rows
+from pipelines.data.read_options import ReadOptions
+from pipelines.data.specs import make_spec
+from tests.support import as_table, at, write
+
+SPEC, DANGER = make_spec("probability", {}), make_spec("danger", {})
+DATES = [date(2026, 1, 13), date(2026, 2, 1), date(2026, 1, 13), date(2026, 1, 13)]
+ROWS = pa.table({"customer_id": ["007", "007", "7", "8"], "as_of": DATES, "label": ["likely"] * 4})
+CLEAN = "customer_id,as_of,label\n007,2026-01-13,likely\n007,2026-02-01,unlikely\n7,2026-01-13,ambiguous\n"
+
+
+def labelled(tmp_path, text, rows=ROWS, spec=SPEC):
+    (tmp_path / "labels.csv").write_text(text, newline="")
+    return label_rows(spec, [("rows", rows)], LabelTable(at(tmp_path / "labels.csv"), spec, ReadOptions()))
+
+
+def dates(first, second):
+    return CLEAN.replace("2026-01-13", first).replace("2026-02-01", second)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\n\n,,\n"),
+        "Dispute review, Q1\n\n" + CLEAN,
+        CLEAN.upper(),
+        CLEAN.replace("customer_id,as_of", "Customer ID,As Of"),
+        CLEAN.replace("\n", ',"a note, with\ntwo lines"\n').replace(',"a note, with\ntwo lines"', ",note", 1),
+        CLEAN.replace("unlikely", "0").replace("ambiguous", "1.0"),
+        CLEAN + "7,2026-01-13,Ambiguous\n8,2026-01-13,\n",
+        dates("13/01/2026", "01/02/2026"),
+        dates("1/13/26", "2/1/26"),
+        dates("13.01.2026", "01.02.2026"),
+        dates("13 Jan 2026", "1-Feb-2026"),
+        dates("20260113", "2026/02/01 00:00:00"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
+    found = labelled(tmp_path, text)
+    assert (found.positions.tolist(), found.targets["label"].tolist()) == ([0, 1, 2], [2, 0, 1])
+    assert (found.rows_unlabelled, found.rejected) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (dates("03/01/2026", "01/02/2026"), "ambiguous date '03/01/2026'"),
+        (dates("soon", "2026-02-01"), "'soon', which is not a date"),
+        (dates("Jan 2026", "2026-02-01"), "not a date"),
+        (CLEAN + "7,2026-01-13,likely\n", "7 as of 2026-01-13 has conflicting labels"),
+        (CLEAN.replace("2026", "2025"), "matches no row"),
+        ("customer_id,label\n7,likely\n", "The data has as_of"),
+        ("who,what\n7,likely\n", "needs the columns customer_id and label"),
+        (CLEAN + "9,2026-01-13,likely,stray\n", "Expected 3 columns"),
+    ],
+)
+def test_a_table_that_could_mislead_is_refused(tmp_path, text, cause):
+    with pytest.raises(DataError, match=cause):
+        labelled(tmp_path, text)
+
+
+def test_numeric_ids_match_however_they_are_padded(tmp_path):
+    found = labelled(tmp_path, "customer_id,label\n007,likely\n8.0,0\n", pa.table({"customer_id": [8, 7, 70]}))
+    assert (found.positions.tolist(), found.targets["label"].tolist()) == ([0, 1], [0, 2])
+
+
+def test_parquet_labels(tmp_path):
+    table = LabelTable(at(write(tmp_path / "labels.parquet", ROWS[1:2])), SPEC, ReadOptions())
+    assert label_rows(SPEC, [("rows", ROWS)], table).positions.tolist() == [1]
+
+
+def test_an_unknown_label_is_rejected_and_a_null_one_skipped():
+    found = label_rows(SPEC, [("file", ROWS.set_column(2, "label", [["likely", None, "maybe", "3"]]))], None)
+    assert (found.positions.tolist(), found.rows_unlabelled) == ([0], 1)
+    assert found.rejected[0]["reason"][0].as_py().startswith("unknown label 'maybe'")
+    assert found.rejected[0]["source"].to_pylist() == ["file", "file"]
+
+
+CLIPS = as_table(
+    {
+        "clip_id": list("abc"),
+        "video_id": ["01", "02", "03"],
+        "valid_frames": np.ones((3, 2), bool),
+        "frame_time": np.tile(np.float32([1.1, 3.1]), (3, 1)),
+    }
+)
+
+
+@pytest.mark.parametrize("text", ["id,time_of_event,target\n01,3.1,1\n02,,0\n", "ID;Time_of_event\n01;3,1\n02;\n"])
+def test_an_events_table_gives_time_to_accident(tmp_path, text):
+    found = labelled(tmp_path, text, CLIPS, DANGER)
+    assert found.targets["tta"].tolist() == [[2, 0], [np.inf, np.inf]]
+    assert found.targets["danger"] == pytest.approx(np.array([[0.5, 1], [0.05, 0.05]]))
+    assert found.rows_unlabelled == 1
+
+
+def test_a_null_tta_is_no_event_but_a_file_without_tta_has_no_labels():
+    with_tta = CLIPS.append_column("tta", pa.array([None, [1.0, None], [1.0]]))
+    found = label_rows(DANGER, [("a", CLIPS), ("b", with_tta)], None)
+    assert (found.positions.tolist(), found.rows_unlabelled, len(found.rejected[0])) == ([3, 4], 3, 1)
+
+
+@given(st.lists(st.integers(0, 10**9), min_size=2, unique=True))
+def test_a_row_keeps_its_side_whatever_its_company_or_id_type(numbers):
+    def sides(ids):
+        return keys.sides(keys.identities(SPEC, pa.table({"customer_id": ids}))["group"], 0.3, 0.3).tolist()
+
+    assert sides(numbers)[1:] == sides(list(map(str, numbers[1:]))) == sides(list(map(float, numbers[1:])))
+
+
+def test_the_split_has_the_shares_asked_for_and_keeps_videos_whole():
+    table = pa.table({"clip_id": np.arange(40_000), "video_id": np.arange(40_000) // 4})
+    side = keys.sides(keys.identities(DANGER, table)["group"], 0.1, 0.2).reshape(-1, 4)
+    assert (side == side[:, :1]).all()
+    assert np.bincount(side[:, 0]) / 10_000 == pytest.approx([0.7, 0.1, 0.2], abs=0.015)
+
+
+def test_what_counts_as_seen():
+    def seen(spec, trained, asked):
+        return keys.is_seen(keys.identities(spec, asked)["probes"], keys.identities(spec, trained)["marks"]).tolist()
+
+    undated = ROWS.select(["customer_id"])
+    assert seen(SPEC, ROWS[:1], ROWS) == [True, False, False, False]
+    assert seen(SPEC, ROWS[:1], undated) == seen(SPEC, undated[:1], ROWS) == [True, True, False, False]
+    assert seen(DANGER, CLIPS[:1], pa.table({"clip_id": ["x", "y"], "video_id": ["01", "02"]})) == [True, False]
+    assert seen(DANGER, CLIPS[:1], CLIPS.select(["clip_id"])) == [True, False, False]

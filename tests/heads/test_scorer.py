@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+from heads.model import Model
+from heads.precision import Compute
+from heads.rows import ColumnError
+from heads.scorer import Scorer
+from pipelines.data.specs import make_spec
+from tests.support import clips, customers, random_weights
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("precision", "worst", "mean"), [("fp32", 1e-4, 1e-4), ("bf16", 0.02, 0.002)])
+def test_full_size_scores_stay_within_their_limits(device, precision, worst, mean):
+    spec, weights = make_spec("danger", {"in_dim": 10240}), random_weights("danger", width=10240, hidden=512)
+    for name in ("clip_mlp.3.weight", "frame_proj.6.weight"):
+        weights[name] *= 8  # a trained head's logits are far from zero
+    model, rows = Model(spec, weights), clips(32, width=10240)
+    with torch.no_grad():
+        expected = model.head()(torch.tensor(rows["belief_content"]), torch.tensor(rows["valid_frames"]))
+    scores = Scorer(model, precision, torch.device(device)).score_columns(**rows)
+    frames = np.array(scores["frame_danger"].to_pylist(), float)
+    assert (np.isnan(frames) == ~rows["valid_frames"]).all()
+    for error in (scores["danger"].to_numpy() - expected["clip"].numpy(), frames - expected["per_frame"].numpy()):
+        assert np.nanmax(np.abs(error)) < worst
+        assert np.nanmean(np.abs(error)) < mean
+
+
+def test_bands_start_at_their_cut_offs():
+    chances = torch.tensor([0.0, 0.0999, 0.1001, 0.4999, 0.5, 1.0])
+    bands = make_spec("danger", {}).verdicts({"clip_logit": chances.logit()})["band"]
+    assert bands.to_pylist() == ["silent", "silent", "observe", "observe", "alert", "alert"]
+
+
+def test_a_surface_has_its_own_classes_and_headline():
+    options = {"classes": "a,b,c,d", "headline": "b", "mlp_hidden": 8, "hidden_dim": 16}
+    model = Model(make_spec("probability", options), random_weights("probability", num_classes=4))
+    scores = Scorer(model).score_columns(**customers())
+    assert scores.column_names == ["customer_id", "as_of", "score", "band", "p_a", "p_b", "p_c", "p_d"]
+    assert scores["score"] == scores["p_b"]
+    assert sum(scores[f"p_{name}"].to_numpy() for name in "abcd") == pytest.approx(1)
+    with pytest.raises(ColumnError, match="is 5 wide; this model takes 16"):
+        Scorer(model).score_columns(**customers(width=5))
+
+
+def test_a_cpu_without_bf16_computes_in_fp32(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
+    assert Compute.choose(make_spec("danger", {})).dtype == torch.float32
+
+
+def test_the_fitted_temperature_undoes_overconfidence():
+    torch.manual_seed(0)
+    honest = torch.randn(20_000, 3) * 1.5
+    labels = torch.multinomial(honest.softmax(1), 1)[:, 0].numpy()
+    spec = make_spec("probability", {}).calibrated({"logits": honest * 3}, {"label": labels})
+    assert spec.temperature == pytest.approx(3, rel=0.05)
+
+
+def test_cut_offs_fit_the_false_alarm_rates():
+    logits = {"clip_logit": torch.linspace(-4, 4, 1000)}
+    rates = {"observe_false_alarms": 0.2, "alert_false_alarms": 0.01}
+    spec = make_spec("danger", rates).calibrated(logits, {"danger": np.zeros((1000, 8))})
+    bands = spec.verdicts(logits)["band"].to_pylist()
+    assert (bands.count("alert"), bands.count("observe")) == (10, 190)

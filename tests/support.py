@@ -1,0 +1,140 @@
+"""Small inputs, and short ways to call the stages on them."""
+
+import json
+import os
+import subprocess
+import sys
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.torch
+import torch
+
+from heads.sequences import tensor_to_lists
+from pipelines.base.model_ref import ModelRef
+from pipelines.base.storage import Location
+from pipelines.data.discovery import discover
+from pipelines.data.read_options import ReadOptions
+from pipelines.data.reader import Reader, fit_to_data
+from pipelines.data.specs import make_spec
+from pipelines.stages import importing, registering, scoring
+from pipelines.workers.part_scorer import ScoreOptions
+
+ROOT = Path(__file__).parents[1]
+WIDTH = 16
+CLASSES = ["unlikely", "ambiguous", "likely"]
+COMMAND = [sys.executable, "-m", "pipelines"]
+at = Location.of
+
+
+def golden(name):
+    return safetensors.torch.load_file(ROOT / f"tests/golden/{name}.safetensors")
+
+
+def clips(rows=40, seed=0, width=WIDTH, first=0):
+    """Four clips a video. The first feature rises as the event nears."""
+    rng, index = np.random.default_rng(seed), np.arange(first, first + rows)
+    last = np.where(index // 4 % 2, 3.6 - index % 4, np.inf)
+    tta = (last[:, None] + np.arange(7, -1, -1) / 10).astype(np.float32)
+    features = rng.standard_normal((rows, 8, width), np.float32)
+    features[..., 0] += 4 * np.exp(-tta / 2)
+    return {
+        "clip_id": [f"clip-{number:06d}" for number in index],
+        "video_id": [f"video-{number // 4}" for number in index],
+        "belief_content": features,
+        "valid_frames": np.arange(8) >= (index % 3)[:, None],
+        "tta": tta,
+    }
+
+
+def customers(rows=60, seed=0, width=WIDTH, first=0):
+    """Six positions, of which `tx_length` are transactions. The first feature tells the class."""
+    rng = np.random.default_rng(seed)
+    label = rng.integers(0, 3, rows)
+    states = rng.standard_normal((rows, 6, width), np.float32)
+    states[..., 0] += label[:, None] - 1
+    return {
+        "customer_id": np.arange(first, first + rows),
+        "as_of": [date(2026, 1, 13)] * rows,
+        "hidden_states": states,
+        "tx_length": rng.integers(2, 6, rows),
+        "label": [CLASSES[index] for index in label],
+    }
+
+
+def as_table(columns):
+    nested = {name for name, values in columns.items() if isinstance(values, np.ndarray) and values.ndim > 1}
+    return pa.table({name: tensor_to_lists(values) if name in nested else values for name, values in columns.items()})
+
+
+def write(path, columns, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(columns if isinstance(columns, pa.Table) else as_table(columns), path, **options)
+    return path
+
+
+def read(head, path, **options):
+    """Every accepted row's other columns and features, and every rejected row's reason by id."""
+    data, read_options = discover([at(path)]), ReadOptions(**options)
+    spec, _ = fit_to_data(make_spec(head, {}), data, read_options)
+    batches = [rows for part in data.parts for rows in Reader(spec, read_options).rows(part)]
+    rejected = [row for rows in batches if rows.rejected for row in rows.rejected.to_pylist()]
+    table = pa.concat_tables((rows.table for rows in batches), promote_options="permissive")
+    features = torch.cat([rows.features for rows in batches if len(rows.table)])
+    return table, features, {row[spec.id_column]: row["reason"] for row in rejected}
+
+
+def import_(session, head, source, cache, dtype=None, head_options=None, **options):
+    spec = make_spec(head, head_options or {})
+    return importing.import_sources(session, spec, [at(source)], at(cache), ReadOptions(**options), dtype)
+
+
+def random_weights(head, seed=0, width=WIDTH, **options):
+    torch.manual_seed(seed)
+    small = {"hidden": 16} if head == "danger" else {"mlp_hidden": 8}
+    return make_spec(head, small | options).with_width(width).build().state_dict()
+
+
+def knowing_weights(strength):
+    """A probability head that reads the class off the first feature, and is surer the greater `strength`."""
+    weights = {name: torch.zeros_like(value) for name, value in random_weights("probability").items()}
+    weights["mlp.0.weight"][:2, 0] = torch.tensor([1.0, -1.0])
+    weights["mlp.3.weight"][:, :2] = torch.tensor([[-1.0, 1], [0, 0], [1, -1]]) * strength
+    weights["mlp.3.bias"][1] = strength / 2
+    return weights
+
+
+def register(session, head, weights=None, name="model", backbone=None, **options):
+    file = Path(session.workspace.logs.parent.path, "weights.safetensors")
+    safetensors.torch.save_file(weights or random_weights(head), file)
+    number = registering.register(session, head, at(file), name, backbone, options)["model_version"]
+    return session.registry.resolve(ModelRef(name, number))
+
+
+def score(session, version, data, out, rescore=False, on_drift="warn", **options):
+    request = scoring.ScoreRequest(at(data), at(out), ScoreOptions(**options), rescore, None, on_drift)
+    return scoring.score(session, version, request)
+
+
+def start(*arguments, prefix=(), env=None, **options):
+    line = [*prefix, *COMMAND, *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment, **options)
+
+
+def finish(process, code=0):
+    """What the command printed on stdout, which must be one JSON object."""
+    try:
+        out, err = process.communicate(timeout=400)
+    finally:
+        process.kill()
+    assert process.returncode == code, err
+    assert "Traceback" not in err
+    return json.loads(out)
+
+
+def command(*arguments, code=0, **options):
+    return finish(start(*arguments, "--json", **options), code)

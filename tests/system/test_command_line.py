@@ -1,0 +1,40 @@
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support import ROOT, command, customers, finish, register, start, write
+from tests.system.processes import free_port
+
+
+def test_help_imports_neither_torch_nor_ray():
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "pipelines", "--help"], capture_output=True, text=True, cwd=ROOT
+    )
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "nightly" in run.stdout
+    assert not imported & {"torch", "ray", "mlflow"}
+
+
+def test_exit_codes_and_messages(session, tmp_path):
+    write(tmp_path / "my data.parquet", customers())
+    write(tmp_path / "narrow.parquet", customers(width=4))
+    register(session, "probability")
+    cases = {
+        ("score", "model", "my data.parquet", "--to", "out"): (2, "no champion yet"),
+        ("score", "model/1", "narrow.parquet", "--to", "out"): (3, "4 wide; expected 16"),
+        ("promote", "model", "--on", "my data.parquet"): (4, "not better than the trivial baseline"),
+    }
+    running = {start(*arguments, "--json"): outcome for arguments, outcome in cases.items()}
+    for process, (code, message) in running.items():
+        assert message in finish(process, code)["error"]
+
+
+@pytest.mark.ray
+def test_a_dead_mlflow_is_reported_at_once_and_its_password_nowhere(session, tmp_path):
+    started, env = time.monotonic(), {"MLFLOW_TRACKING_URI": f"http://me:hunter2@127.0.0.1:{free_port()}"}
+    result = command("score", "model", "data", "--to", "out", code=1, env=env)
+    assert "does not answer" in result["error"]
+    assert time.monotonic() - started < 60  # MLflow's own retries take minutes
+    assert "hunter2" not in str(result) + "".join(log.read_text() for log in tmp_path.rglob("*.log"))

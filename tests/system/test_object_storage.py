@@ -1,0 +1,63 @@
+"""The guarantees on S3, with a real MLflow server."""
+
+import boto3
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from pipelines import CacheWriter, DataError, UsageError
+from pipelines.base.storage import in_threads
+from pipelines.data.discovery import discover
+from pipelines.data.rejects import to_parquet
+from pipelines.stages.session import Session
+from tests.support import as_table, at, clips, import_, read, register, score, write
+
+pytestmark = pytest.mark.ray
+
+
+def test_sources_cache_workspace_and_scores_in_a_bucket(bucket, mlflow_server, monkeypatch, tmp_path):
+    with pytest.raises(UsageError, match="MLFLOW_TRACKING_URI"):
+        Session(at(f"{bucket}/workspace")).registry.names()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+    session, rows, out = Session(at(f"{bucket}/workspace")), clips(40), f"{bucket}/my scores"
+    session.workspace.logs.make_folder()
+    at(f"{bucket}/in/a.parquet").write(write(tmp_path / "a.parquet", rows, row_group_size=16).read_bytes())
+    import_(session, "danger", f"{bucket}/in/*.parquet", f"{bucket}/cache")
+    assert torch.equal(read("danger", f"{bucket}/cache")[1], read("danger", tmp_path / "a.parquet")[1])
+
+    model = register(session, "danger", name="in-a-bucket")
+    assert score(session, model, f"{bucket}/cache", out)["rows_scored"] == 40
+    with CacheWriter(f"{bucket}/cache", "danger") as writer:
+        writer.write(**clips(4, first=40))
+    result = score(session, model, f"{bucket}/cache", out)
+    assert (result["rows_scored"], result["rows_reused"]) == (4, 40)
+
+    at(f"{bucket}/in/b.parquet").write(to_parquet(as_table(rows))[:-9])
+    with pytest.raises(DataError, match=r"b\.parquet"):
+        score(session, model, f"{bucket}/in", out)
+    assert [entry.base_name for entry in at(out).entries()] == ["scores.parquet"]
+    assert (
+        sorted(pq.read_table(at(out).path, filesystem=at(out).filesystem)["clip_id"].to_pylist())
+        == clips(44)["clip_id"]
+    )
+
+
+def test_a_failed_write_leaves_the_earlier_object(bucket):
+    file = at(f"{bucket}/file")
+    file.write(b"earlier")
+
+    def fail_halfway():
+        with file.staged() as staged:
+            staged.write_bytes(b"half")
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fail_halfway()
+    assert file.read() == b"earlier"
+
+
+def test_listings_go_past_one_page_and_the_endpoint_may_be_in_the_uri(bucket, s3_server, monkeypatch):
+    client = boto3.client("s3")
+    list(in_threads(lambda n: client.put_object(Bucket=bucket[5:], Key=f"in/{n}.parquet", Body=b"x"), range(1010)))
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    assert len(discover([at(f"{bucket}/in?endpoint_override={s3_server}")]).parts) == 1010
