@@ -73,6 +73,7 @@ def run_once(case: Case, rows: int) -> Measured:
     shutil.rmtree(scratch, ignore_errors=True)
     out, env = scratch / "out", os.environ | {"DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0"}
     data = inputs.cached(case.kind, rows) if case.variant == "cache" else inputs.parquet(case.kind, rows, case.dtype)
+    inputs.warm(data)
     if case.who != "riskheads":
         env |= {"PYTHONPATH": str(DAFT)} if case.who == "Daft" else {}
         module = f"benchmarks.peers.{PEERS[case.who]}"

@@ -66,6 +66,15 @@ def cached(kind: str, rows: int) -> Path:
     return folder
 
 
+def warm(folder: Path) -> None:
+    """Bring the files into the page cache, so that the disk is not what gets measured."""
+    buffer = bytearray(8 << 20)
+    for file in {file.stat().st_ino: file for file in folder.glob("*.parquet")}.values():
+        with file.open("rb", buffering=0) as content:
+            while content.readinto(buffer):
+                pass
+
+
 def weights(kind: str) -> Path:
     torch.manual_seed(0)
     file = WORK / f"{head_of(kind)}.safetensors"

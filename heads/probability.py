@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+from heads.dropout import Dropout
+
+
 @dataclass(frozen=True)
 class ProbabilityHeadConfig:
     name: str = "dispute_legitimacy"
@@ -37,7 +40,7 @@ class ProbabilityHead(nn.Module):
         self.mlp = nn.Sequential(
             nn.Linear(config.hidden_dim, config.mlp_hidden),
             nn.ReLU(),
-            nn.Dropout(config.dropout),
+            Dropout(config.dropout),
             nn.Linear(config.mlp_hidden, config.num_classes),
         )
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from heads import DangerHead, ProbabilityHead, danger_loss
+from benchmarks.peers.stock_heads import StockDanger, StockProbability
+from heads import danger_loss
 
 BATCH = 256
 EPOCHS = 3
@@ -36,7 +37,7 @@ class Job:
         return "customer_id", "pooled" if self.kind == "pooled" else "hidden_states", "label"
 
     def head(self) -> torch.nn.Module:
-        return DangerHead(10240) if self.kind == "danger" else ProbabilityHead()
+        return StockDanger() if self.kind == "danger" else StockProbability()
 
     def forward(self, head: torch.nn.Module, features: np.ndarray | torch.Tensor):
         features = torch.as_tensor(features).reshape(-1, *ROW_SHAPES[self.kind])
@@ -46,7 +47,7 @@ class Job:
     @torch.inference_mode()
     def score(self, head: torch.nn.Module, features: np.ndarray | torch.Tensor) -> np.ndarray:
         out = self.forward(head, features)
-        return (out["clip"] if self.kind == "danger" else out.softmax(-1)[:, -1]).float().cpu().numpy()
+        return (out["clip_logit"].sigmoid() if self.kind == "danger" else out.softmax(-1)[:, -1]).float().cpu().numpy()
 
     def step(self, head: torch.nn.Module, optimizer: torch.optim.Optimizer, features, labels) -> None:
         out, labels = self.forward(head, features), torch.as_tensor(labels)

@@ -29,6 +29,7 @@ PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_enable_worker_prestart": "0",  # prestarted workers lack our environment and would go unused
+    "RAY_idle_worker_killing_time_threshold_ms": "120000",  # a reader takes two seconds to start again
     "RAY_enable_metrics_collection": "0",
 }
 OBJECT_STORE_BYTES = 1 << 30

@@ -59,8 +59,8 @@ def map_on_pool(
 ) -> Iterator[tuple[int, Any]]:
     """Each task's index and `worker.run(task, device)`, as they finish. Only task lists pass through Ray."""
     _configure(ordered=False)
-    blocks = [pa.table({"task": [ray.cloudpickle.dumps(task)]}) for task in enumerate(tasks)]
-    outcomes = ray.data.from_arrow(blocks).map_batches(
+    items = [{"task": ray.cloudpickle.dumps(task)} for task in enumerate(tasks)]
+    outcomes = ray.data.from_items(items, override_num_blocks=len(items)).map_batches(
         _Pooled,
         fn_constructor_args=([ray.put(worker)], threads, gpu_share > 0, shared_paths),
         compute=ray.data.ActorPoolStrategy(
@@ -70,7 +70,6 @@ def map_on_pool(
         batch_format="pyarrow",
         num_cpus=0 if gpu_share else threads,
         num_gpus=gpu_share,
-        max_task_retries=8,  # a task that keeps killing its worker must end the job
     )
     for batch in outcomes.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
         yield from map(ray.cloudpickle.loads, batch["outcome"].to_pylist())

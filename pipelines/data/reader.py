@@ -9,11 +9,11 @@ import pyarrow as pa
 import torch
 
 from heads.rows import Array, Rows
-from heads.sequences import Sequences, column_of
+from heads.sequences import Sequences
 from heads.specs import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.base.storage import Location
-from pipelines.data.cache_file import CacheFile, Encoding, row_bytes
+from pipelines.data.cache_file import CacheFile, Encoding
 from pipelines.data.discovery import Data, is_tensor_file
 from pipelines.data.parquet_source import ParquetSource
 from pipelines.data.part import Part, fingerprint
@@ -63,11 +63,9 @@ class Reader:
 
     def _cached(self, part: Part) -> Iterator[Rows]:
         with CacheFile(part.file) as file:
-            column = file.encoding.column
-            columns = [*filter(self._needed, file.small_columns), column]
+            names = list(filter(self._needed, file.small_columns))
             for group, start, stop in file.groups(part):
-                table = file.read(group, columns)[start:stop]
-                yield Rows(table.drop_columns(column), as_tensor(row_bytes(column_of(table, column)), file.encoding))
+                yield Rows(file.columns(group, names)[start:stop], as_tensor(file.features(group)[start:stop], file.encoding))
 
     def _raw(self, part: Part, width: int | None) -> Generator[tuple[pa.Table, str, Sequences], None, None]:
         spec, options, file = self.spec, self.options, part.file

@@ -75,7 +75,7 @@ def build_index(
         with CacheFile(part.file) as file:
             names = [name for name in file.small_columns if name in known_columns(spec)]
             return [
-                (RowGroup(part.file, group, file.encoding), start, file.read(group, names)[start:stop])
+                (RowGroup(part.file, group, file.encoding), start, file.columns(group, names)[start:stop])
                 for group, start, stop in file.groups(part)
             ]
 

@@ -6,7 +6,7 @@ import platform
 import pyarrow as pa
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def claim_device(threads: int, gpu: bool) -> torch.device:
@@ -17,6 +17,7 @@ def claim_device(threads: int, gpu: bool) -> torch.device:
         # By default every large tensor is mapped afresh and faulted in, page by page, on every step.
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 128 << 20)
+        libc.mallopt(_M_TOP_PAD, 64 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
     if gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())

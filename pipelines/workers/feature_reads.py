@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pipelines.base.errors import explain
 from pipelines.base.storage import Location
-from pipelines.data.cache_file import CacheFile, Encoding, row_bytes
+from pipelines.data.cache_file import CacheFile, Encoding
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +32,7 @@ def fetch(reads: Sequence[Read]) -> Iterator[pa.Table]:
         for location, of_file in groupby(reads, lambda read: read.group.file):
             with CacheFile(location) as file:
                 for read in of_file:
-                    column = file.read(read.group.index, [file.encoding.column])[0].combine_chunks()
-                    raw = row_bytes(column)[read.rows]
+                    raw = file.features(read.group.index)[read.rows]
                     buffers = [None, pa.py_buffer(np.array([0, raw.size])), pa.py_buffer(raw)]
                     yield _table(pa.Array.from_buffers(pa.large_binary(), 1, buffers), None, 0)
     except Exception as error:

@@ -1,5 +1,6 @@
 """One rank's side of a split: its features on the device, window by window, and its batches' targets."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -82,13 +83,19 @@ class Feed:
             for table in self._stream([read for some in reads for read in some])
             for row in zip(*table.columns, strict=True)
         )
-        size = max(map(len, needs), default=0)
-        features = torch.empty(size, *self._row_shape, dtype=self._compute.dtype, device=self._compute.device)
+        features = self._allocate(max(map(len, needs), default=0))
         for batches, rows, some in zip(plan, needs, reads, strict=True):
             self._fill(features, some, arriving)
             self._held = (rows, features)
             yield self._window(batches, rows, features)
         next(arriving, None)  # lets the stream finish
+
+    def _allocate(self, rows: int) -> Tensor:
+        shape, dtype = (rows, *self._row_shape), self._compute.dtype
+        if self._compute.device.type != "cpu" or not rows:
+            return torch.empty(shape, dtype=dtype, device=self._compute.device)
+        # NumPy asks for huge pages, which fill several times as fast.
+        return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
     def _fill(self, features: Tensor, reads: list[Read], arriving: Iterator[tuple[pa.Scalar, ...]]) -> None:
         start = 0

@@ -18,7 +18,7 @@ def _directions(width: int) -> Tensor:
     """Fixed unit vectors of random signs. From a hash, because generators change between releases."""
     bits = np.array([xxhash.xxh3_64_intdigest(str(index).encode()) & 0xFF for index in range(width)])
     signs = (bits[:, None] >> np.arange(DIRECTIONS) & 1) * 2.0 - 1
-    return torch.from_numpy(signs / width**0.5).float()
+    return torch.from_numpy(signs.T / width**0.5).float().contiguous()
 
 
 def signature(spec: HeadSpec, features: Tensor, inputs: Tensors) -> Tensor:
@@ -26,4 +26,4 @@ def signature(spec: HeadSpec, features: Tensor, inputs: Tensors) -> Tensor:
     vectors = spec.typical_vector(features, inputs)
     width = vectors.shape[1]
     scale = torch.linalg.vector_norm(vectors, dim=1, keepdim=True) / width**0.5
-    return torch.cat([scale, vectors @ _directions(width).to(vectors.device)], dim=1)
+    return torch.cat([scale, (_directions(width).to(vectors.device) @ vectors.T).T], dim=1)
