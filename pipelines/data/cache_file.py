@@ -78,7 +78,9 @@ class CacheFileWriter:
             if len(self._waiting):
                 self._write_group()
             content = self._digest.hexdigest()
-            self._writer.add_key_value_metadata({FOOTER_KEY: json.dumps(self._footer | {"digest": content, "row_group_hashes": self._group_hashes})})
+            self._writer.add_key_value_metadata(
+                {FOOTER_KEY: json.dumps(self._footer | {"digest": content, "row_group_hashes": self._group_hashes})}
+            )
         return content
 
 

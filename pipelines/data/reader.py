@@ -65,7 +65,9 @@ class Reader:
         with CacheFile(part.file) as file:
             names = list(filter(self._needed, file.small_columns))
             for group, start, stop in file.groups(part):
-                yield Rows(file.columns(group, names)[start:stop], as_tensor(file.features(group)[start:stop], file.encoding))
+                yield Rows(
+                    file.columns(group, names)[start:stop], as_tensor(file.features(group)[start:stop], file.encoding)
+                )
 
     def _raw(self, part: Part, width: int | None) -> Generator[tuple[pa.Table, str, Sequences], None, None]:
         spec, options, file = self.spec, self.options, part.file

@@ -3,8 +3,10 @@
 import json
 import os
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -19,10 +21,14 @@ FILES = 900  # enough that the work goes to Ray in several tasks, and takes a wh
 
 
 def kill_driver(process):
-    started = family(process)
+    """Its workers must die with it. Ray's agents take a minute to notice, and get no such wait."""
+    workers, started = family(process, "Worker"), family(process)
     process.kill()
-    process.communicate()
-    until(lambda: not alive(started), seconds=60)
+    process.wait()
+    until(lambda: not alive(workers), seconds=30)
+    for agent in alive(started):
+        with suppress(psutil.NoSuchProcess):
+            agent.kill()
 
 
 @pytest.fixture
@@ -107,12 +113,9 @@ def test_training_survives_a_killed_worker_and_a_killed_driver(session, tmp_path
     kill_driver(process)
     assert session.registry.names() == ["unbroken"]
 
-    process = start(*arguments, "--name=broken")
-    reached, lowest = epochs(), 40
-    while process.poll() is None and reached:
-        lowest = min(lowest, until(lambda: epochs() or process.poll() is not None and 40))
+    process, reached = start(*arguments, "--name=broken"), epochs()
+    assert until(lambda: (now := epochs()) != reached and [now], while_running=process)[0] >= 3
     result = finish(process)
-    assert lowest >= 3
 
     client = session._store.client
     runs = client.search_runs([session._store.experiment.experiment_id], "attributes.run_name = 'train broken'")
