@@ -15,7 +15,7 @@ Precision = Literal["auto", "fp32", "bf16"]
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 products are native. Emulated ones are slower than fp32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # torch has no public test for this that covers all the versions we support.
     return torch.backends.cpu.get_cpu_capability() == "AVX512" and bool(torch.cpu._is_avx512_bf16_supported())
 

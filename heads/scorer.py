@@ -19,11 +19,7 @@ OVERFLOW = "features too large: the score overflowed"
 
 class Scorer:
     def __init__(
-        self,
-        model: Model,
-        precision: Precision = "auto",
-        device: torch.device | None = None,
-        summary: bool = False,
+        self, model: Model, precision: Precision = "auto", device: torch.device | None = None, summary: bool = False
     ) -> None:
         self.spec = model.spec
         self.compute = Compute.choose(model.spec, precision, device)

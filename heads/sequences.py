@@ -35,6 +35,8 @@ class Sequences:
         lengths = list_lengths(column)
         values = column.flatten()
         if nested := is_list(values.type):
+            if values.null_count and width:  # a null vector is fine as padding, and is NaN anywhere else
+                values = values.fill_null(pa.array([np.full(width, np.nan)]).cast(values.type)[0])
             widths, values = list_lengths(values), values.flatten()
         else:
             widths, lengths = lengths, np.ones_like(lengths)

@@ -30,6 +30,10 @@ COMMAND = [sys.executable, "-m", "pipelines"]
 at = Location.of
 
 
+def names_in(folder):
+    return sorted(path.name for path in Path(folder).iterdir())
+
+
 def golden(name):
     return safetensors.torch.load_file(ROOT / f"tests/golden/{name}.safetensors")
 

@@ -90,10 +90,7 @@ def _alarms(clip: Array, tta: Array, resamples: Resamples, rate: float) -> dict[
     recall = Metric(recall_title, resamples.mean(warned[can_warn], first_row[can_warn]), rate)
     if not warned.any():
         return {"recall": recall, "lead_time": Metric(lead_title, undefined="no event got a warning")}
-    return {
-        "recall": recall,
-        "lead_time": Metric(lead_title, resamples.mean(lead[warned], first_row[warned]), 0.0),
-    }
+    return {"recall": recall, "lead_time": Metric(lead_title, resamples.mean(lead[warned], first_row[warned]), 0.0)}
 
 
 def _approach(clip: Array, tta: Array, target: Array) -> list[Chart]:
@@ -105,10 +102,6 @@ def _approach(clip: Array, tta: Array, target: Array) -> list[Chart]:
     series = {"model": (-seconds, model)}
     return [
         Chart(
-            "Danger as the event nears",
-            "seconds from the event",
-            "mean danger",
-            series,
-            ("target", -seconds, wanted),
+            "Danger as the event nears", "seconds from the event", "mean danger", series, ("target", -seconds, wanted)
         )
     ]

@@ -14,12 +14,7 @@ CALIBRATION_BINS = 10
 
 
 def assess(
-    chances: Array,
-    labels: Array,
-    classes: Sequence[str],
-    headline: str,
-    resamples: Resamples,
-    options: MetricOptions,
+    chances: Array, labels: Array, classes: Sequence[str], headline: str, resamples: Resamples, options: MetricOptions
 ) -> Assessment:
     index = classes.index(headline)
     scores, positive = chances[:, index].astype(np.float64), labels == index

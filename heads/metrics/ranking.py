@@ -48,11 +48,7 @@ class Ranking:
         return self._resamples.mean(self.positive, self._rows)
 
     def _metric(
-        self,
-        title: str,
-        exact: Callable[[], float],
-        spread: Callable[[Array, Array], Array],
-        baseline: Array | float,
+        self, title: str, exact: Callable[[], float], spread: Callable[[Array, Array], Array], baseline: Array | float
     ) -> Metric:
         if self.undefined:
             return Metric(title, undefined=self.undefined)

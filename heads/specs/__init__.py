@@ -4,9 +4,6 @@ from heads.specs.base import HeadSpec
 from heads.specs.danger import DangerSpec
 from heads.specs.probability import ProbabilitySpec
 
-SPECS: dict[str, type[HeadSpec]] = {
-    "danger": DangerSpec,
-    "probability": ProbabilitySpec,
-}
+SPECS: dict[str, type[HeadSpec]] = {"danger": DangerSpec, "probability": ProbabilitySpec}
 
 __all__ = ["SPECS", "HeadSpec"]

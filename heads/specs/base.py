@@ -39,13 +39,14 @@ class HeadSpec(BaseModel):
     group_column: ClassVar[str | None] = None  # rows that share it are near-copies of each other
     feature_columns: ClassVar[Mapping[str, int]]  # name to axes in one row; the cache uses the last name
     input_columns: ClassVar[tuple[str, ...]] = ()
+    import_columns: ClassVar[tuple[str, ...]] = ()  # the inputs that `prepare` applies to the features
     label_columns: ClassVar[tuple[str, ...]]
     score_column: ClassVar[str]
     summary_output: ClassVar[str | None] = None  # a bulky entry of `logits`, published on request
     width_option: ClassVar[str]
     cache_options: ClassVar[tuple[str, ...]] = ()  # options that change what the cache holds
     shape_options: ClassVar[tuple[str, ...]] = ()  # options that a challenger must share with the champion
-    inherited_options: ClassVar[tuple[str, ...]] = ()  # what nightly retraining takes from the champion
+    inherited_options: ClassVar[tuple[str, ...]] = ()
     loss_weights: ClassVar[tuple[float, ...]] = (1.0,)
     gate_metric: ClassVar[str]
     learning_rate: ClassVar[float] = 1e-3
@@ -61,6 +62,10 @@ class HeadSpec(BaseModel):
 
     def with_width(self, width: int) -> Self:
         return self.updated(**{self.width_option: width})
+
+    def inherited(self) -> dict[str, Any]:
+        """The options that a retrained model takes from this one."""
+        return {name: getattr(self, name) for name in self.inherited_options if getattr(self, name) is not None}
 
     def key_columns(self, present: Sequence[str]) -> list[str]:
         return [self.id_column, *(name for name in present if name == self.date_column)]
@@ -88,12 +93,7 @@ class HeadSpec(BaseModel):
 
     @abstractmethod
     def prepare(
-        self,
-        table: pa.Table,
-        column: str,
-        sequences: Sequences,
-        dtype: torch.dtype | None,
-        problems: Problems,
+        self, table: pa.Table, column: str, sequences: Sequences, dtype: torch.dtype | None, problems: Problems
     ) -> tuple[pa.Table, Tensor]:
         """The head's own row checks and reductions. What the head ignores must come out finite."""
 
@@ -129,11 +129,7 @@ class HeadSpec(BaseModel):
         found = self.targets(table, problems)
         classes = self.class_of(found.arrays)[found.labelled & problems.ok]
         counts = dict(
-            zip(
-                self.class_names(),
-                np.bincount(classes, minlength=len(self.class_names())).tolist(),
-                strict=True,
-            )
+            zip(self.class_names(), np.bincount(classes, minlength=len(self.class_names())).tolist(), strict=True)
         )
         return counts | ({} if problems.ok.all() else {"(malformed)": int((~problems.ok).sum())})
 
@@ -160,6 +156,11 @@ class HeadSpec(BaseModel):
 
     def loss_counts(self, targets: Tensors) -> Tensor:
         return torch.ones(len(next(iter(targets.values()))), 1)
+
+    def review(self, train: Arrays, val: Arrays) -> list[str]:
+        """Before training: warnings about these targets. Raises ColumnError if they can't give a usable model."""
+        present = set(np.unique(self.class_of(train)).tolist())
+        return [f"no training row is {name}" for index, name in enumerate(self.class_names()) if index not in present]
 
     def calibrated(self, logits: Tensors, targets: Arrays) -> Self:
         """This spec with whatever it fits on validation rows."""

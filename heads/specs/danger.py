@@ -29,21 +29,13 @@ class DangerSpec(HeadSpec):
     group_column = "video_id"
     feature_columns: ClassVar[Mapping[str, int]] = {"belief_content": 2}
     input_columns = (VALID, "frame_time")
+    import_columns = (VALID,)
     label_columns = ("tta", "danger", "hazard", EVENT_TIME)
     score_column = "danger"
     summary_output = "perception_summary"
     width_option = "in_dim"
     shape_options = ("in_dim", "n_hazards")
-    inherited_options = (
-        "hidden",
-        "k_queries",
-        "n_hazards",
-        "alert_lead",
-        "observe_from",
-        "alert_from",
-        "observe_false_alarms",
-        "alert_false_alarms",
-    )
+    inherited_options = ("hidden", "k_queries", "n_hazards", "alert_lead", "observe_false_alarms", "alert_false_alarms")
     loss_weights = (1.0, danger.CLIP_WEIGHT, danger.HAZARD_WEIGHT)
     gate_metric = "average_precision"
     learning_rate = 3e-4
@@ -68,13 +60,15 @@ class DangerSpec(HeadSpec):
             raise ValueError("observe_false_alarms must not be below alert_false_alarms")
         return self
 
+    def inherited(self) -> dict[str, Any]:
+        """Fitted cut-offs are fitted again; given ones carry over."""
+        fitted = self.observe_false_alarms or self.alert_false_alarms
+        return super().inherited() | (
+            {} if fitted else {"observe_from": self.observe_from, "alert_from": self.alert_from}
+        )
+
     def prepare(
-        self,
-        table: pa.Table,
-        column: str,
-        sequences: Sequences,
-        dtype: torch.dtype | None,
-        problems: Problems,
+        self, table: pa.Table, column: str, sequences: Sequences, dtype: torch.dtype | None, problems: Problems
     ) -> tuple[pa.Table, Tensor]:
         problems.add(sequences.lengths > MAX_FRAMES, f"wrong shape: more than {MAX_FRAMES} frames")
         lengths = sequences.lengths.clip(max=MAX_FRAMES)
@@ -98,7 +92,7 @@ class DangerSpec(HeadSpec):
         return {VALID: mask == 1}
 
     def join_labels(self, labels: pa.Table) -> tuple[str, ...] | None:
-        if EVENT_TIME not in labels.column_names:
+        if EVENT_TIME not in labels.column_names or self.id_column in labels.column_names:
             return None
         return ("video_id" if "video_id" in labels.column_names else "id", "video_id")
 
@@ -137,12 +131,7 @@ class DangerSpec(HeadSpec):
     def options_from_weights(cls, weights: Tensors) -> dict[str, Any]:
         hidden, in_dim = weights["pma.in_proj.weight"].shape
         hazards = len(weights.get("hazard_head.3.bias", ()))
-        return {
-            "in_dim": in_dim,
-            "hidden": hidden,
-            "k_queries": len(weights["pma.queries"]),
-            "n_hazards": hazards,
-        }
+        return {"in_dim": in_dim, "hidden": hidden, "k_queries": len(weights["pma.queries"]), "n_hazards": hazards}
 
     def assumptions(self) -> list[str]:
         unset = [name for name in ("alert_lead", "observe_from", "alert_from") if name not in self.model_fields_set]
@@ -157,6 +146,14 @@ class DangerSpec(HeadSpec):
     def loss_counts(self, targets: Tensors) -> Tensor:
         return danger.loss_counts(targets[VALID], targets["hazard"])
 
+    def review(self, train: Arrays, val: Arrays) -> list[str]:
+        calm = int((self.class_of(val) == 0).sum())
+        for rate in filter(None, (self.alert_false_alarms, self.observe_false_alarms)):
+            if calm * rate < 1:
+                raise ColumnError(f"{calm} calm validation clips are too few to fit a false-alarm rate of {rate}")
+        unlabelled = self.n_hazards and (train["hazard"] == danger.NO_HAZARD).all()
+        return super().review(train, val) + (["no training row has a hazard label"] if unlabelled else [])
+
     def calibrated(self, logits: Tensors, targets: Arrays) -> Self:
         """Put each cut-off that has a false-alarm rate just above that share of the calm clips."""
         calm = logits["clip_logit"].sigmoid().numpy()[self.class_of(targets) == 0]
@@ -164,8 +161,6 @@ class DangerSpec(HeadSpec):
         def cut_off(rate: float | None, otherwise: float) -> float:
             if rate is None:
                 return otherwise
-            if len(calm) * rate < 1:
-                raise ColumnError(f"{len(calm)} calm validation clips can't show a false-alarm rate of {rate}")
             return float(np.nextafter(np.sort(calm)[-1 - int(len(calm) * rate)], np.float32(2)))
 
         alert = cut_off(self.alert_false_alarms, self.alert_from)
@@ -183,10 +178,7 @@ class DangerSpec(HeadSpec):
         columns["frame_danger"] = to_lists(frames, _frame_counts(table), self.inputs(table)[VALID])
         if "hazard_logits" in logits:
             chances = logits["hazard_logits"].softmax(-1).numpy()
-            columns |= {
-                "hazard": pa.array(chances.argmax(1)),
-                "hazard_probabilities": tensor_to_lists(chances),
-            }
+            columns |= {"hazard": pa.array(chances.argmax(1)), "hazard_probabilities": tensor_to_lists(chances)}
         return columns
 
     def typical_vector(self, features: Tensor, inputs: Tensors) -> Tensor:
@@ -209,7 +201,10 @@ def _time_to_event(table: pa.Table, lengths: Array, valid: Array, problems: Prob
         raise ColumnError(f"{EVENT_TIME} needs a frame_time column in the clips: each frame's time in seconds")
     times, _ = per_frame(table, "frame_time", lengths, problems)
     problems.add((valid & ~np.isfinite(times)).any(1), "frame_time is missing for a valid frame")
-    event = column_of(table, EVENT_TIME).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    try:
+        event = column_of(table, EVENT_TIME).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    except pa.ArrowException as error:
+        raise ColumnError(f"{EVENT_TIME} must be in seconds, or empty for no event. {error}") from error
     # Rounded, so that fp32 frame times put the event's own frame at zero and not a hair before it.
     seconds: Array = (event[:, None] - times).round(4)
     return seconds

@@ -30,6 +30,7 @@ class ProbabilitySpec(HeadSpec):
     date_column = "as_of"
     feature_columns: ClassVar[Mapping[str, int]] = {"hidden_states": 2, "pooled": 1}
     input_columns = ("tx_length",)
+    import_columns = input_columns
     label_columns = ("label",)
     score_column = "score"
     width_option = "hidden_dim"
@@ -75,12 +76,7 @@ class ProbabilitySpec(HeadSpec):
         return self.headline or self.class_list[-1]
 
     def prepare(
-        self,
-        table: pa.Table,
-        column: str,
-        sequences: Sequences,
-        dtype: torch.dtype | None,
-        problems: Problems,
+        self, table: pa.Table, column: str, sequences: Sequences, dtype: torch.dtype | None, problems: Problems
     ) -> tuple[pa.Table, Tensor]:
         """Pool once. The result is fp32 whatever `dtype` asks: it is small, and the head computes in fp32."""
         if column == "pooled":
@@ -135,6 +131,14 @@ class ProbabilitySpec(HeadSpec):
 
     def loss_sums(self, logits: Tensors, targets: Tensors) -> Tensor:
         return F.cross_entropy(logits["logits"], targets["label"], reduction="none")[:, None]
+
+    def review(self, train: Arrays, val: Arrays) -> list[str]:
+        if self.class_list.index(self.headline_class) not in train["label"]:
+            raise ColumnError(
+                f"no training row has the headline class, {self.headline_class}; if the classes are not "
+                f"{', '.join(self.class_list)}, name them with --set head.classes=..."
+            )
+        return super().review(train, val)
 
     def calibrated(self, logits: Tensors, targets: Arrays) -> Self:
         """Fit the temperature that minimises log loss, unless the user set one."""

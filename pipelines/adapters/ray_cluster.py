@@ -96,8 +96,7 @@ class Cluster:
                 "local",
                 include_dashboard=False,
                 object_store_memory=min(
-                    OBJECT_STORE_BYTES * max(1, (os.cpu_count() or 1) // 8),
-                    psutil.virtual_memory().total // 8,
+                    OBJECT_STORE_BYTES * max(1, (os.cpu_count() or 1) // 8), psutil.virtual_memory().total // 8
                 ),
                 runtime_env={"env_vars": worker_env},
                 logging_level=logging.WARNING,
@@ -124,8 +123,7 @@ class Cluster:
             ray.init(self.address, runtime_env=None if in_ray_job() else {"py_modules": CODE, "env_vars": settings})
         except (OSError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise RiskheadsError(
-                f"Can't join the Ray cluster at {self.address}: {error}",
-                "Check RAY_ADDRESS and RAY_AUTH_TOKEN.",
+                f"Can't join the Ray cluster at {self.address}: {error}", "Check RAY_ADDRESS and RAY_AUTH_TOKEN."
             ) from error
         self._cleanup.callback(ray.shutdown)
 
@@ -193,7 +191,7 @@ class Watchdog:
         if time.monotonic() > self._deadline:
             raise RiskheadsError(
                 f"No progress in {wait_seconds():.0f} s while waiting for {self._waiting_for}.",
-                "Check `ray status` for busy or missing nodes, ask for fewer --workers, or raise RISKHEADS_WAIT_SECONDS.",
+                "Check `ray status`; ask for fewer --workers, or raise RISKHEADS_WAIT_SECONDS.",
             )
 
 

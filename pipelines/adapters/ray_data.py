@@ -75,7 +75,7 @@ def map_on_pool(
         yield from map(ray.cloudpickle.loads, batch["outcome"].to_pylist())
 
 
-class _Planned(ray.data.Datasource):
+class _Planned(ray.data.Datasource):  # type: ignore[misc]
     def __init__(self, tasks: list[Callable[[], Iterable[pa.Table]]]) -> None:
         super().__init__()
         self._tasks = tasks
@@ -106,4 +106,4 @@ def stream_features(reads: Sequence[Read], readers: int) -> Iterator[pa.Table]:
         num_cpus=0,
         label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
     )
-    return iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow"))
+    yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow")

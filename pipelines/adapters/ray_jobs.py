@@ -1,6 +1,7 @@
 """The Ray Jobs API: send a command, follow its log, learn its exit code."""
 
 import asyncio
+import logging
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -30,6 +31,7 @@ class Jobs:
             ) from error
         for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # either would override the address given
             os.environ.pop(name, None)
+        logging.disable(logging.INFO)  # the client narrates each upload
         os.environ.setdefault("RAY_AUTH_MODE", "token")
         from ray.job_submission import JobSubmissionClient
 
@@ -49,8 +51,7 @@ class Jobs:
             ) from error
         except (RuntimeError, OSError) as error:
             raise RiskheadsError(
-                f"The Ray Jobs API at {self._address} failed: {str(error)[:500]}",
-                "Check --address and the cluster.",
+                f"The Ray Jobs API at {self._address} failed: {str(error)[:500]}", "Check --address and the cluster."
             ) from error
 
     def submit(self, name: str, arguments: Sequence[str], folder: Path, env: dict[str, str]) -> tuple[str, bool]:

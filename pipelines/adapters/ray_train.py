@@ -32,11 +32,11 @@ COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass
-class _OwnProcessGroup(TorchConfig):
+class _OwnProcessGroup(TorchConfig):  # type: ignore[misc]
     """Ray's backend has torch's store listen on every interface; `_join_process_group` is choosier."""
 
     @property
-    def backend_cls(self) -> type[Backend]:
+    def backend_cls(self) -> Any:
         return Backend
 
 
@@ -131,8 +131,7 @@ def fit(cluster: Cluster, job: TrainJob, layout: TrainLayout, watch: Callable[[]
     except ray.train.TrainingFailedError as error:
         last_line = str(error).strip().rpartition("\n")[2]
         raise RiskheadsError(
-            f"Training workers kept failing: {last_line}",
-            "The same command continues from the last checkpoint.",
+            f"Training workers kept failing: {last_line}", "The same command continues from the last checkpoint."
         ) from error
     if failure:
         raise failure

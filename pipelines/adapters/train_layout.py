@@ -49,7 +49,6 @@ class TrainLayout:
 def _within(workers: Workers, room: int, what: str, may_grow: bool) -> Workers:
     if workers.least > room and not may_grow:
         raise UsageError(
-            f"{workers.least} workers can't be scheduled: Ray has {room} {what}.",
-            f"Use --workers {room} or fewer.",
+            f"{workers.least} workers can't be scheduled: Ray has {room} {what}.", f"Use --workers {room} or fewer."
         )
     return workers

@@ -40,7 +40,7 @@ def explain(error: BaseException) -> RiskheadsError | None:
 
 def redact(text: str) -> str:
     """Hide the credentials in any URL."""
-    return re.sub(r"(?<=://)[^/\s@:]*(:[^\s@]*)?@", "***@", text)
+    return re.sub(r"(?<=://)[^/\s@:]*(:\S*)?@", "***@", text)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ from pipelines.base.storage import DAY, STAGED_NAME, Location, age
 
 FORMAT_VERSION = 1
 MARKER = "workspace.json"
-KEEP_DAYS = 30
+KEEP_DAYS = 14
 # Everything that we put in the pruned folders has such a name; anything else there is not ours.
 OUR_NAME = re.compile(r"(.*-)?[0-9a-f]{32}(\.\w+)?")
 
@@ -60,13 +60,7 @@ class Workspace:
     def prune(self) -> None:
         """Delete what nothing has touched for KEEP_DAYS. Nights and models stay; scores prune themselves."""
         now = time.time()
-        for folder in (
-            self.logs,
-            self.scratch,
-            self.root / "rejected",
-            self.root / "reports",
-            self.root / "training",
-        ):
+        for folder in (self.logs, self.scratch, self.root / "rejected", self.root / "reports", self.root / "training"):
             for info in folder.entries():
                 staged, entry = STAGED_NAME.fullmatch(info.base_name), folder.at(info.path)
                 if not (staged or OUR_NAME.fullmatch(info.base_name)):

@@ -246,8 +246,7 @@ def promote(
     def run(session: "Session") -> Result:
         if force == (on is not None):
             raise UsageError(
-                "promote takes either --on DATA or --force.",
-                "--on compares the model with the champion first.",
+                "promote takes either --on DATA or --force.", "--on compares the model with the champion first."
             )
         from pipelines.stages.evaluating import EvaluateRequest
         from pipelines.stages.promoting import promote
@@ -287,9 +286,7 @@ def rollback(
 
 @app.command()
 def models(
-    name: Annotated[str | None, Argument(metavar="NAME")] = None,
-    workspace: o.Workspace = None,
-    as_json: o.Json = False,
+    name: Annotated[str | None, Argument(metavar="NAME")] = None, workspace: o.Workspace = None, as_json: o.Json = False
 ) -> None:
     """List versions, aliases, metrics and promotions."""
 
@@ -328,10 +325,7 @@ def score(
         from pipelines.workers.part_scorer import ScoreOptions
 
         options = ScoreOptions(
-            precision,
-            tuple(dict.fromkeys(keep or ())),
-            summary,
-            _reading(column, shape, backbone, max_rejects),
+            precision, tuple(dict.fromkeys(keep or ())), summary, _reading(column, shape, backbone, max_rejects)
         )
         request = ScoreRequest(
             Location.of(data), Location.of(to), options, rescore, settings.Workers.parse(workers), on_drift
@@ -395,7 +389,7 @@ def submit(
         paths = [path for value in values if value for path in ([value] if isinstance(value, str) else value)]
         line = [*arguments, "--json"] if as_json and not given["as_json"] else arguments
         repeats = bool(given.get("replace") or given.get("dry_run"))
-        return submit(address, Command(line, given.get("config"), paths, given.get("date"), repeats), detach)
+        return submit(address, Command(line, Path(given["config"]) if given.get("config") else None, paths, given.get("date"), repeats), detach)
 
     Terminal(as_json or "--json" in arguments, show.facts).run(run)
 

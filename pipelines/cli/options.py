@@ -24,15 +24,10 @@ Column = Annotated[
     list[str] | None, Option(metavar="OURS=THEIRS", help="Your name for a column", rich_help_panel=INPUT)
 ]
 MaxRejects = Annotated[
-    float,
-    Option(min=0, max=1, metavar="SHARE", help="Fail past this share of bad rows", rich_help_panel=INPUT),
+    float, Option(min=0, max=1, metavar="SHARE", help="Fail past this share of bad rows", rich_help_panel=INPUT)
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout", rich_help_panel=GENERAL)]
 Workspace = Annotated[
     str | None,
-    Option(
-        metavar="DIR",
-        help="Folder or URI; else RISKHEADS_WORKSPACE, else ./.riskheads",
-        rich_help_panel=GENERAL,
-    ),
+    Option(metavar="DIR", help="Folder or URI; else RISKHEADS_WORKSPACE, else ./.riskheads", rich_help_panel=GENERAL),
 ]

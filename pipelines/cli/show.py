@@ -37,10 +37,7 @@ def facts(out: Console, result: Result) -> None:
 def inspection(out: Console, result: Result) -> None:
     features = "; ".join(f"{kind['dtype']} {kind['shape']} in {kind['rows']:,} rows" for kind in result["features"])
     problems = "; ".join(f"{count:,} x {reason}" for reason, count in result["problems"].items())
-    _lines(
-        out,
-        result | {"features": features, "columns": list(result["columns"]), "problems": problems or "none"},
-    )
+    _lines(out, result | {"features": features, "columns": list(result["columns"]), "problems": problems or "none"})
 
 
 def verdict(out: Console, result: Result) -> None:
@@ -66,9 +63,7 @@ def evaluation(out: Console, result: Result) -> None:
     if confusion := result["confusion"]:
         out.print()
         _table(
-            out,
-            ["true class \\ band", *confusion],
-            ([name, *counts.values()] for name, counts in confusion.items()),
+            out, ["true class \\ band", *confusion], ([name, *counts.values()] for name, counts in confusion.items())
         )
     if slices := result["slices"]:
         names = list(result["metrics"])[:2]
@@ -79,10 +74,7 @@ def evaluation(out: Console, result: Result) -> None:
             ([label, part["rows"], *(part["metrics"][name] for name in names)] for label, part in slices.items()),
         )
     out.print()
-    facts(
-        out,
-        {key: value for key, value in result.items() if key.startswith("rows_") or key in ("drift", "report")},
-    )
+    facts(out, {key: value for key, value in result.items() if key.startswith("rows_") or key in ("drift", "report")})
 
 
 def models(out: Console, result: Result) -> None:
@@ -105,7 +97,8 @@ def models(out: Console, result: Result) -> None:
             evidence = move["evidence"]
             why = "forced" if evidence.get("forced") else ""
             if "metric" in evidence:
-                why = f"{evidence['metric']} {figure(evidence['challenger'])} against {figure(evidence['incumbent'])}, {evidence['confidence']:.0%} confident"
+                figures = f"{figure(evidence['challenger'])} against {figure(evidence['incumbent'])}"
+                why = f"{evidence['metric']} {figures}, {evidence['confidence']:.0%} confident"
             out.print(f"{move['time']}  {move['kind']} {figure(move['from'])} -> {move['to']}  {why}".rstrip())
         if not model["automatic_promotion"]:
             out.print("Nightly promotion is off until a version is promoted by hand.")

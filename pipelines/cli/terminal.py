@@ -80,8 +80,7 @@ class Terminal:
             print(trace, file=sys.stderr, flush=True)
         last_line = str(error).strip().rpartition("\n")[2]
         return RiskheadsError(
-            f"Unexpected {type(error).__name__}: {last_line}",
-            f"The traceback is in {self._log}." if self._log else "",
+            f"Unexpected {type(error).__name__}: {last_line}", f"The traceback is in {self._log}." if self._log else ""
         )
 
     def _print(self, result: Result) -> None:
@@ -90,8 +89,7 @@ class Terminal:
             return
         width = None if self._stdout.isatty() else 200
         self._show(
-            Console(file=self._stdout, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True),
-            result,
+            Console(file=self._stdout, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True), result
         )
 
     def _exit(self, code: int) -> NoReturn:

@@ -101,6 +101,10 @@ class Cache:
         self.require(layout)
         order = max(time.time_ns(), self._latest + 1)  # later than all that we read, whatever the clocks say
         (self._commits / f"{order:020d}-{uuid.uuid4().hex[:8]}.json").write_json(stamp | vars(record))
+        swept = self.root / RECORDS / "swept"
+        if not swept.exists() or age(swept.info(), time.time()) > DAY:  # it reads every record, so once a day
+            swept.write(b"\n")
+            self.collect_garbage()
 
     def _read(self, file: Location) -> Any:
         with reading(file, ValueError):
@@ -127,11 +131,23 @@ class Cache:
     def live(self) -> Record:
         return _live(self._records().values())
 
+    def intact_sources(self) -> dict[str, dict[str, Any]]:
+        """A source that has lost a data file counts as never imported, so that importing it repairs the cache."""
+        present, sources = self.root.files(), self.live().sources
+        return {name: entry for name, entry in sources.items() if all(span[0] in present for span in entry["spans"])}
+
+    def superseding(self, record: Record) -> Record:
+        """`record`, also retiring the sources whose very rows it brings under a new name: those have moved."""
+        contents = {entry["content"] for entry in record.sources.values() if entry["spans"]}
+        moved = {name: entry for name, entry in self.live().sources.items() if entry["content"] in contents}
+        retired = {name: entry | {"content": "", "spans": []} for name, entry in moved.items()}
+        return Record(record.files, retired | record.sources)
+
     def parts(self) -> list[Part]:
         """The live rows, in an order that doesn't depend on when they were added."""
         live = self.live()
         runs: list[list[Any]] = []
-        # The same rows imported again from another path count once, as the source that had them first.
+        # Sources with the very same rows count once.
         originals = {source["content"]: name for name, source in reversed(live.sources.items())}
         for source in map(live.sources.__getitem__, sorted(originals.values())):
             for name, start, stop in source["spans"]:

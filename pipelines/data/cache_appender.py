@@ -74,8 +74,4 @@ class CacheAppender:
     def _finish_file(self) -> None:
         if file := self._open:
             self._open = None
-            self.record.files[file.file.name] = {
-                "digest": file.finish(),
-                "rows": file.rows,
-                "bytes": file.bytes,
-            }
+            self.record.files[file.file.name] = {"digest": file.finish(), "rows": file.rows, "bytes": file.bytes}

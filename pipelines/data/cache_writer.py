@@ -10,7 +10,7 @@ from heads.columns import feature_sequences, to_column
 from heads.rows import REASON
 from pipelines.base.errors import DataError, UsageError
 from pipelines.base.storage import Location
-from pipelines.data.cache import Cache
+from pipelines.data.cache import Cache, Record
 from pipelines.data.cache_appender import CacheAppender, layout_of
 from pipelines.data.read_options import torch_dtype
 from pipelines.data.specs import blaming, make_spec
@@ -85,8 +85,13 @@ class CacheWriter:
         self.__exit__(None)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        appender, self._appender, self._closed = self._appender, None, True
+        appender, was_closed = self._appender, self._closed
+        self._appender, self._closed = None, True
         if appender is None:
+            if self._source and not (kind or was_closed) and (layout := self._cache.layout()):
+                emptied = Record()
+                emptied.add_source(self._source, "")
+                self._cache.commit(layout, emptied)
             return
         appender.__exit__(kind)
         if kind is None:

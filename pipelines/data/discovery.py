@@ -14,7 +14,7 @@ from pipelines.base.storage import Location, digest, in_threads
 from pipelines.data.cache import DATA_FILE, RECORDS, Cache, Layout
 from pipelines.data.part import Part, fingerprint, reading
 
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".parquet.gzip", ".parquet.gz", ".parquet.snappy", ".parquet.zstd")
 TENSOR_SUFFIXES = (".pt", ".pth", ".npz", ".npy", ".safetensors")
 PART_BYTES = 128 << 20
 
@@ -41,12 +41,13 @@ def discover(roots: Sequence[Location]) -> Data:
             raise UsageError(f"There is nothing at {root}.", "Check the path.")
         for match in matches:
             listed = [match] if match.is_file else root.at(match.path).entries(recursive=True)
+            listed = [info for info in listed if not _in_hidden_folder(info.path, match.path)]
             found = {info.path.removesuffix(f"/{RECORDS}") for info in listed if info.base_name == RECORDS}
             caches |= {root.at(path): Cache(root.at(path)) for path in found}
             for info in listed:
                 file = root.at(info.path)
                 named = info.path == root.path
-                if info.is_file and file.parent.path not in found and (named or _holds_rows(file, info, match.path)):
+                if info.is_file and file.parent.path not in found and (named or _holds_rows(file, info)):
                     files[file] = info
     if strays := [file for file in files if DATA_FILE.fullmatch(file.name)]:
         raise UsageError(
@@ -74,12 +75,14 @@ def is_tensor_file(file: Location) -> bool:
     return file.name.lower().endswith(TENSOR_SUFFIXES)
 
 
-def _holds_rows(file: Location, info: fs.FileInfo, root: str) -> bool:
-    *folders, _ = info.path.removeprefix(root).split("/")
-    if file.name[0] == "." or any(folder[:1] in (".", "_") and "=" not in folder for folder in folders):
-        return False
+def _in_hidden_folder(path: str, root: str) -> bool:
+    folders = path.removeprefix(root).split("/")[:-1]
+    return any(folder[:1] in (".", "_") and "=" not in folder for folder in folders)
+
+
+def _holds_rows(file: Location, info: fs.FileInfo) -> bool:
     if "." in file.name or file.name[0] == "_" or not info.size:
-        return file.name.lower().endswith(PARQUET_SUFFIXES + TENSOR_SUFFIXES)
+        return file.name[0] != "." and file.name.lower().endswith(PARQUET_SUFFIXES + TENSOR_SUFFIXES)
     with reading(file), file.open() as content:  # Hive and Athena give their files no suffix
         return bool(content.read(4) == b"PAR1")
 

@@ -34,6 +34,15 @@ def key_text(table: pa.Table, id_column: str, date_column: str | None) -> pa.Arr
     return pc.binary_join_element_wise(ids, dates, pa.scalar(" as of ", ids.type))
 
 
+def group_text(spec: HeadSpec, table: pa.Table) -> pa.Array:
+    """Each row's group, or its id where it has none."""
+    ids = as_text(column_of(table, spec.id_column))
+    if spec.group_column not in table.column_names:
+        return ids
+    groups = column_of(table, spec.group_column or "")
+    return pc.if_else(is_missing(groups), ids, as_text(groups))
+
+
 def _hashes(text: pa.Array, kind: bytes) -> Array:
     raw = text.fill_null("").cast(pa.large_binary())
     values = pc.binary_replace_slice(raw, 0, 0, kind).to_numpy(zero_copy_only=False)
@@ -53,10 +62,8 @@ def identities(spec: HeadSpec, table: pa.Table) -> dict[str, Array]:
         marks, probes = (dated, _hashes(ids, _ANY_DATE)), (dated, row, row)
     else:
         marks, probes = (row, row), (row, _hashes(ids, _ANY_DATE) if spec.date_column else row, row)
-    groups = ids
+    groups = group_text(spec, table)
     if spec.group_column in table.column_names:
-        column = column_of(table, spec.group_column or "")
-        groups = pc.if_else(is_missing(column), ids, as_text(column))
         videos = _hashes(groups, _GROUP)
         marks, probes = (marks[0], videos), (*probes[:2], videos)
     return {"group": _hashes(groups, _SPLIT), "marks": np.stack(marks, 1), "probes": np.stack(probes, 1)}
@@ -76,7 +83,7 @@ def sides(groups: Array, val_share: float, test_share: float) -> Array:
 
 
 def quick_hashes(keys: pa.Table) -> Array:
-    """Row hashes for counting repeats. They change between Polars releases, so they are never stored."""
+    """Row hashes for counting. They may change between Polars releases, so no model stores them."""
     return pl.DataFrame(keys).hash_rows().to_numpy()
 
 

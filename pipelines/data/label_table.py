@@ -147,18 +147,22 @@ class LabelTable:
         repeats = np.flatnonzero(entries[codes] != np.arange(len(codes)))
         labels = table.select(self._labels)
         pairs = zip(
-            repeats,
-            labels.take(entries[codes[repeats]]).to_pylist(),
-            labels.take(repeats).to_pylist(),
-            strict=True,
+            repeats, labels.take(entries[codes[repeats]]).to_pylist(), labels.take(repeats).to_pylist(), strict=True
         )
         for row, first, again in pairs:
-            if str(first).casefold() != str(again).casefold():
+            if list(map(_comparable, first.values())) != list(map(_comparable, again.values())):
                 raise ColumnError(f"{keys[row]} has conflicting labels, {first} and {again}; keep one")
         return encoded.dictionary, entries
 
     def example_key(self) -> str:
         return str(next(iter(self._indexes.values()))[0][0]) if len(self._table) and self._indexes else "nothing"
+
+
+def _comparable(label: object) -> object:
+    try:
+        return repr(float(str(label)))
+    except ValueError:
+        return str(label).casefold()
 
 
 def _typed(name: str, text: pa.Array, classes: Sequence[str], separator: str) -> pa.Array:

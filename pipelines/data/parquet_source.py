@@ -1,5 +1,6 @@
 """Ordinary Parquet, whoever wrote it, as batches of bounded size."""
 
+import dataclasses
 import json
 import math
 import re
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from heads.rows import ColumnError
-from heads.sequences import Sequences, is_list
+from heads.sequences import Sequences, column_of, is_list
 from pipelines.data.cache_file import overlapping_groups
 from pipelines.data.part import Part, reading
 
@@ -24,6 +25,17 @@ BATCH_VALUES = 8 << 20
 WHOLE_GROUP_VALUES = 128 << 20
 # In a Thrift page header, a fourth 32-bit field after the type and the two sizes is the checksum.
 CHECKSUMMED_PAGE = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
+
+
+@dataclasses.dataclass
+class _Run:
+    """Neighbouring row groups, enough for a batch. `ranges` are their features' offsets and sizes."""
+
+    first_row: int
+    rows: int = 0
+    values: int = 0
+    groups: list[int] = dataclasses.field(default_factory=list)
+    ranges: list[tuple[int, int]] = dataclasses.field(default_factory=list)
 
 
 class ParquetSource:
@@ -47,48 +59,55 @@ class ParquetSource:
     ) -> Iterator[tuple[pa.Table, Sequences]]:
         field = self._file.schema_arrow.field(feature)
         with reading(self._part.file, pl.exceptions.PolarsError, pl.exceptions.PanicException):
-            first_row = self._part.rows[0] if self._part.rows else 0
-            for group, _, rows in overlapping_groups(self._file.metadata, self._part):
-                for table in self._group(group, first_row, feature, others):
-                    vectors = _vectors(
-                        table[feature].combine_chunks() if table[feature].num_chunks > 1 else table[feature].chunk(0),
-                        field,
-                    )
+            for run in self._runs(feature):
+                for table in self._tables(run, feature, others):
+                    vectors = _vectors(column_of(table, feature), field)
                     if axes == 2 and not flat and is_list(vectors.type) and not is_list(vectors.type.value_type):
                         raise ColumnError(f"{feature} holds flat vectors; give one row's shape with --shape")
                     yield table.select(others), Sequences.from_arrow(vectors, width, flat)
-                first_row += rows
 
-    def _group(self, group: int, first_row: int, feature: str, others: list[str]) -> Iterator[pa.Table]:
-        metadata = self._file.metadata.row_group(group)
-        chunks = [metadata.column(index) for index in range(metadata.num_columns)]
-        chunks = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(f"{feature}.")]
-        values = sum(chunk.num_values for chunk in chunks)
-        batch_rows = max(1, BATCH_VALUES * metadata.num_rows // max(values, 1))
-        start = min(chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks)
-        # Polars decodes lists up to twenty times as fast as pyarrow, but holds a whole row group and
+    def _runs(self, feature: str) -> Iterator[_Run]:
+        metadata, schema = self._file.metadata, self._file.schema
+        leaves = [index for index in range(len(schema)) if f"{schema.column(index).path}.".startswith(f"{feature}.")]
+        run = _Run(self._part.rows[0] if self._part.rows else 0)
+        for group, _, rows in overlapping_groups(metadata, self._part):
+            chunks = [metadata.row_group(group).column(leaf) for leaf in leaves]
+            run.groups.append(group)
+            run.ranges += [(c.dictionary_page_offset or c.data_page_offset, c.total_compressed_size) for c in chunks]
+            run.rows += rows
+            run.values += sum(chunk.num_values for chunk in chunks)
+            if run.values >= BATCH_VALUES:
+                yield run
+                run = _Run(run.first_row + run.rows)
+        if run.rows:
+            yield run
+
+    def _tables(self, run: _Run, feature: str, others: list[str]) -> Iterator[pa.Table]:
+        batch_rows = math.ceil(run.rows / max(1, round(run.values / BATCH_VALUES)))
+        checksummed = CHECKSUMMED_PAGE.match(self._content.read_at(32, run.ranges[0][0]))
+        # Polars decodes lists up to twenty times as fast as pyarrow, but holds whole row groups and
         # verifies no checksum.
-        if len(chunks) > 1 or values > WHOLE_GROUP_VALUES or CHECKSUMMED_PAGE.match(self._content.read_at(32, start)):
-            for batch in self._file.iter_batches(batch_rows, [group], [*others, feature], use_threads=False):
+        if checksummed or run.values > WHOLE_GROUP_VALUES or len(run.ranges) > len(run.groups):
+            for batch in self._file.iter_batches(batch_rows, run.groups, [*others, feature], use_threads=False):
                 yield pa.Table.from_batches([batch])
             return
-        with self._local_file(start, chunks[0].total_compressed_size) as path:
+        with self._local_file(run) as path:
             scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            column = scan.select(pl.nth(self.names.index(feature))).slice(first_row, metadata.num_rows).collect()
-        table = self._file.read_row_group(group, others, use_threads=False)
+            column = scan.select(pl.nth(self.names.index(feature))).slice(run.first_row, run.rows).collect()
+        table = self._file.read_row_groups(run.groups, others, use_threads=False)
         table = table.append_column(feature, column.to_arrow()[0]) if others else column.to_arrow()
         for row in range(0, len(table), batch_rows):
             yield table[row : row + batch_rows]
 
     @contextmanager
-    def _local_file(self, start: int, size: int) -> Iterator[str]:
-        """A path for Polars. Of a remote file, just one column chunk and the footer, in a sparse copy."""
+    def _local_file(self, run: _Run) -> Iterator[str]:
+        """A path for Polars. Of a remote file, just the run's features and the footer, in a sparse copy."""
         if self._part.file.is_local:
             yield self._part.file.path
             return
         footer = self._file.metadata.serialized_size + 8
         with tempfile.NamedTemporaryFile() as sparse:
-            for offset, length in ((start, size), (self._content.size() - footer, footer)):
+            for offset, length in (*run.ranges, (self._content.size() - footer, footer)):
                 sparse.seek(offset)
                 sparse.write(self._content.read_at(length, offset))
             sparse.flush()
@@ -97,8 +116,6 @@ class ParquetSource:
 
 def _vectors(column: pa.Array, field: pa.Field) -> pa.Array:
     """Tensor columns, which store each row flat, as lists of vectors. Other columns as they are."""
-    if isinstance(column, pa.ExtensionArray):
-        column = column.storage
     if pa.types.is_struct(column.type) and {"data", "shape"} <= set(column.type.names):
         widths = [shape[-1] if shape else 1 for shape in pc.struct_field(column, "shape").to_pylist()]
         return _cut(pc.struct_field(column, "data"), np.array(widths))

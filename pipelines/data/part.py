@@ -64,5 +64,5 @@ def reading(file: Location, *malformed: type[BaseException]) -> Iterator[None]:
         cause = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip().partition("\n")[0]
         raise DataError(
             f"Can't read {file}: {cause}",
-            "If it is truncated or damaged, write it again or remove it. For a cache file, repeat its import.",
+            "Write it again or remove it. If it is a cache file, delete it and then repeat the import.",
         ) from error

@@ -44,6 +44,22 @@ class ReadOptions:
                 hint = did_you_mean(ours, known_columns(spec))
                 raise UsageError(f"The {spec.kind} head has no column {ours}.", f"Write ours=theirs. {hint}")
 
+    def feature_names(
+        self, names: Sequence[str], spec: HeadSpec, source: object, cached: bool = False
+    ) -> dict[str, str]:
+        """Their names to ours, for a file of features. A mapping that would be ignored is an error."""
+        renamed = dict(zip(names, self.our_names(names, known_columns(spec), source), strict=True))
+        for ours, theirs in self.columns.items():
+            # A label may be in a label table, and a cache has its own name for features.
+            elsewhere = ours in spec.label_columns or (cached and ours in spec.feature_columns)
+            if ours not in renamed.values() and not elsewhere:
+                raise DataError(f"{source} has no column {theirs}.", did_you_mean(theirs, names))
+            if cached and ours in spec.import_columns and renamed.get(ours) != ours:
+                raise DataError(
+                    f"{source} was imported without --column {ours}={theirs}.", "Import its source again with that."
+                )
+        return renamed
+
     def our_names(self, names: Sequence[str], known: Sequence[str], source: object) -> list[str]:
         """`names` with ours in place of theirs, whatever the letter case. Other columns keep their names."""
         renamed = list(names)

@@ -17,7 +17,7 @@ from pipelines.data.cache_file import CacheFile, Encoding
 from pipelines.data.discovery import Data, is_tensor_file
 from pipelines.data.parquet_source import ParquetSource
 from pipelines.data.part import Part, fingerprint
-from pipelines.data.read_options import ReadOptions, known_columns
+from pipelines.data.read_options import ReadOptions
 from pipelines.data.specs import blaming
 from pipelines.data.tensor_source import TensorSource
 
@@ -63,11 +63,14 @@ class Reader:
 
     def _cached(self, part: Part) -> Iterator[Rows]:
         with CacheFile(part.file) as file:
-            names = list(filter(self._needed, file.small_columns))
             for group, start, stop in file.groups(part):
-                yield Rows(
-                    file.columns(group, names)[start:stop], as_tensor(file.features(group)[start:stop], file.encoding)
-                )
+                features = as_tensor(file.features(group)[start:stop], file.encoding)
+                yield Rows(self.small_columns(file, group)[start:stop], features)
+
+    def small_columns(self, file: CacheFile, group: int) -> pa.Table:
+        ours = self.options.feature_names(file.small_columns, self.spec, file.file, cached=True)
+        names = [name for name in ours if self._needed(ours[name])]
+        return file.columns(group, names).rename_columns([ours[name] for name in names])
 
     def _raw(self, part: Part, width: int | None) -> Generator[tuple[pa.Table, str, Sequences], None, None]:
         spec, options, file = self.spec, self.options, part.file
@@ -76,22 +79,21 @@ class Reader:
         with _open(part, unnamed) as source:
             constants = {name: value for name, value in _partitions(file).items() if name not in source.names}
             theirs = [*source.names, *constants]
-            ours = dict(zip(theirs, options.our_names(theirs, known_columns(spec), file), strict=True))
+            ours = options.feature_names(theirs, spec, file)
             feature = next(
-                (name for wanted in spec.feature_columns for name in source.names if ours[name] == wanted),
-                None,
+                (name for wanted in spec.feature_columns for name in source.names if ours[name] == wanted), None
             )
             if feature is None:
-                raise _missing(file, " or ".join(spec.feature_columns), theirs, options)
+                raise _missing(file, " or ".join(spec.feature_columns), theirs)
             if spec.id_column not in ours.values() and not is_tensor_file(file):
-                raise _missing(file, spec.id_column, theirs, options)
+                raise _missing(file, spec.id_column, theirs)
             others = [name for name in source.names if self._needed(ours[name])]
             axes = spec.feature_columns[ours[feature]]
             flat = options.shape is not None and axes == 2
             for table, sequences in source.batches(
                 feature, others, axes, options.shape[-1] if options.shape else width, flat
             ):
-                columns = {ours[name]: table[name] for name in table.column_names}
+                columns = {ours[name]: _without_views(table[name]) for name in table.column_names}
                 rows = len(sequences.lengths)
                 columns |= {
                     ours[name]: pa.repeat(pa.scalar(value, pa.string()), rows)
@@ -99,10 +101,20 @@ class Reader:
                     if self._needed(ours[name])
                 }
                 if spec.id_column not in columns:
-                    if rows > 1 or table.num_rows > 1:
-                        raise _missing(file, spec.id_column, theirs, options)
+                    if rows > 1:
+                        raise _missing(file, spec.id_column, theirs)
                     columns = {spec.id_column: pa.array([file.name.rpartition(".")[0]]), **columns}
                 yield pa.table(columns), ours[feature], sequences
+
+
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Few of Arrow's functions take view types."""
+    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return (
+        column.cast(plain[column.type])
+        if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type)
+        else column
+    )
 
 
 def _open(part: Part, unnamed: str) -> TensorSource | ParquetSource:
@@ -114,10 +126,10 @@ def column_names(part: Part) -> list[str]:
         return [*source.names, *_partitions(part.file)]
 
 
-def _missing(file: Location, name: str, found: list[str], options: ReadOptions) -> DataError:
+def _missing(file: Location, name: str, found: list[str]) -> DataError:
     first = name.partition(" ")[0]
     return DataError(
-        f"{file} has no column {options.columns.get(first, name)}; it has {', '.join(found[:30]) or 'none'}.",
+        f"{file} has no column {name}; it has {', '.join(found[:30]) or 'none'}.",
         f"Check the head, or name yours with --column {first}=NAME.",
     )
 
@@ -142,8 +154,7 @@ def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadS
     for root, layout in data.layouts.items():
         if layout.head != spec.kind:
             raise DataError(
-                f"{root} is a cache for the {layout.head} head, not for {spec.kind}.",
-                "Check the head and the path.",
+                f"{root} is a cache for the {layout.head} head, not for {spec.kind}.", "Check the head and the path."
             )
         for name, held in (layout.options | {spec.width_option: layout.width}).items():
             if name in spec.model_fields_set and getattr(spec, name) not in (None, held):

@@ -75,7 +75,13 @@ class TensorSource:
         self._cleanup = ExitStack()
         content = load_tensors(part.file, self._cleanup)
         if isinstance(content, list) and content and all(isinstance(row, Mapping) for row in content):
-            content = {name: [row.get(name) for row in content] for name in content[0]}
+            if odd := next(
+                (row.keys() ^ content[0].keys() for row in content if row.keys() != content[0].keys()), None
+            ):
+                raise DataError(
+                    f"Only some rows of {part.file} have {min(map(str, odd))}.", "Give every row the same keys."
+                )
+            content = {name: [row[name] for row in content] for name in content[0]}
         named = content if isinstance(content, Mapping) else {default_name: content}
         self._columns = {str(name): values for name, values in named.items()}
         self.names = list(self._columns)

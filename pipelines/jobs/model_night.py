@@ -9,7 +9,7 @@ from typing import Any
 from heads.specs import HeadSpec
 from pipelines.adapters.registry import Version
 from pipelines.base.config import Workers
-from pipelines.base.errors import PromotionRefused, UsageError
+from pipelines.base.errors import DataError, PromotionRefused, UsageError
 from pipelines.base.model_ref import ModelRef
 from pipelines.base.storage import Location, digest
 from pipelines.data.cache import Cache
@@ -37,10 +37,7 @@ class Night:
         partition = f"date={night}"
         to = self._at(config.to)
         options = ScoreOptions(config.precision, config.keep, config.summary, self._read)
-        data, out = (
-            self._at(config.data or config.cache or ""),
-            to if to.name == partition else to / partition,
-        )
+        data, out = (self._at(config.data or config.cache or ""), to if to.name == partition else to / partition)
         self.request = scoring.ScoreRequest(data, out, options, False, Workers.parse(config.workers), config.on_drift)
 
     def _at(self, path: str) -> Location:
@@ -50,28 +47,20 @@ class Night:
         return self.session.registry.resolve(ModelRef.parse(self.config.name))
 
     def _spec(self) -> HeadSpec:
-        """Of the head to import for and to train."""
-        config = self.config
-        if not config.head and config.retrain and not promoting.champion_of(self.session, config.name):
-            raise UsageError(
-                f"{config.name} has no champion yet to tell which head it is.", "Add `head:` to its entry."
-            )
-        head = config.head or self._champion().summary["head"]
-        spec = make_spec(head, config.retrain.head if config.retrain else {})
-        if promoting.champion_of(self.session, config.name):
-            # A challenger has to take the champion's inputs and give its classes, so those carry over.
-            champion = self.session.registry.download(self._champion()).model.spec
-            if champion.kind != head:
+        """Of the head to import for and to train. What the config leaves open comes from the champion."""
+        config, options = self.config, self.config.retrain.head if self.config.retrain else {}
+        if config.retrain and not promoting.champion_of(self.session, config.name):
+            if not config.head:
                 raise UsageError(
-                    f"The champion of {config.name} is a {champion.kind} head, not {head}.",
-                    "Correct `head:`.",
+                    f"{config.name} has no champion yet to tell which head it is.", "Add `head:` to its entry."
                 )
-            inherited = {name: getattr(champion, name) for name in champion.inherited_options}
-            spec = make_spec(
-                head,
-                {k: v for k, v in inherited.items() if v is not None} | (config.retrain.head if config.retrain else {}),
+            return make_spec(config.head, options)
+        champion = self.session.registry.download(self._champion()).model.spec
+        if config.head not in (None, champion.kind):
+            raise UsageError(
+                f"The champion of {config.name} is a {champion.kind} head, not {config.head}.", "Correct `head:`."
             )
-        return spec
+        return make_spec(champion.kind, champion.inherited() | options)
 
     def _train_request(self) -> training.TrainRequest | None:
         if not (retrain := self._retrain):
@@ -79,14 +68,7 @@ class Night:
         data = self._at(retrain.data) if retrain.data else self._cache or self.request.data
         val, labels = (self._at(path) if path else None for path in (retrain.val, retrain.labels))
         return training.TrainRequest(
-            self.config.name,
-            self._spec(),
-            retrain.train,
-            data,
-            val,
-            labels,
-            Workers.parse(retrain.workers),
-            self._read,
+            self.config.name, self._spec(), retrain.train, data, val, labels, Workers.parse(retrain.workers), self._read
         )
 
     def check(self, filled_tonight: list[Location]) -> None:
@@ -122,17 +104,16 @@ class Night:
     def fills(self) -> list[Location]:
         return [self._cache] if self._sources and self._cache else []
 
+    def require_fresh(self, unfilled: list[Location]) -> None:
+        """Yesterday's rows must not be published as tonight's."""
+        if stale := [cache for cache in unfilled if self.request.data.contains(cache)]:
+            raise DataError(f"Tonight's import into {stale[0]} failed, so {self.config.name} was not scored.")
+
     def run_import(self) -> dict[str, Any] | None:
         if not (self._sources and self._cache):
             return None
         result = importing.import_sources(
-            self.session,
-            self._spec(),
-            self._sources,
-            self._cache,
-            self._read,
-            self._dtype,
-            self.request.workers,
+            self.session, self._spec(), self._sources, self._cache, self._read, self._dtype, self.request.workers
         )
         return self._with_kept_rejects(result, "import") if result["rows_rejected"] else result
 
@@ -173,7 +154,8 @@ class Night:
             return None
         if not self._may_replace:
             raise UsageError(
-                f"{self.request.out} was published by {earlier['model_name']}/{earlier['model_version']}, and the champion is now {champion}.",
+                f"{self.request.out} was published by {earlier['model_name']}/{earlier['model_version']}, "
+                f"and the champion is now {champion}.",
                 "Pass --replace to score the night again; the old scores are kept in the workspace.",
             )
         return earlier

@@ -65,7 +65,11 @@ def nightly(
             with outcome.step():
                 if outcome.can_score and (imported := outcome.night.run_import()):
                     outcome.entry["import"] = imported
+        unfilled = [cache for outcome in outcomes if "import" not in outcome.entry for cache in outcome.night.fills]
         for outcome in outcomes:
+            with outcome.step():
+                if outcome.can_score:
+                    outcome.night.require_fresh(unfilled)
             _retrain_and_score(outcome)
         result |= {
             "run_id": run.id,

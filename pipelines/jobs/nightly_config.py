@@ -23,6 +23,12 @@ class Retrain(TrainConfig):
     confidence: float = Field(0.95, ge=0.5, lt=1)
     workers: str | None = None
 
+    @model_validator(mode="after")
+    def _has_rows_to_judge_on(self) -> Self:
+        if not self.promote_on and (self.val or not self.train.test_share):
+            raise ValueError("with val, or no test_share, no rows are left to judge a challenger on; give promote_on")
+        return self
+
 
 class ModelNight(Settings):
     name: str = Field(pattern=f"^{NAME}$")

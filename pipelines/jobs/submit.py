@@ -27,10 +27,15 @@ class Command:
     """A command line, and what the command-line parser found in it."""
 
     arguments: Sequence[str]
-    config: str | None
+    config: Path | None
     paths: Sequence[str]
     date: str | None
     repeats: bool  # asked to run again even if an earlier run succeeded
+
+
+def _with_sent_config(argument: str, config: Path) -> str:
+    path = argument.removeprefix("--config=")
+    return argument.removesuffix(path) + CONFIG_NAME if Path(path) == config else argument
 
 
 def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
@@ -45,7 +50,7 @@ def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         if config := command.config:
             if arguments[0] == "nightly":
-                settings = NightlyConfig.read(Path(config))
+                settings = NightlyConfig.read(config)
                 paths += [
                     *filter(None, [settings.workspace]),
                     *(path for model in settings.models for path in model.paths()),
@@ -55,8 +60,7 @@ def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
                     name = f"riskheads-nightly-{night}-{digest(settings.model_dump(), command.paths, env)[:12]}"
                 env["RISKHEADS_TODAY"] = today().isoformat()
             shutil.copyfile(config, Path(folder, CONFIG_NAME))
-            sent = {config: CONFIG_NAME, f"--config={config}": f"--config={CONFIG_NAME}"}
-            arguments = [arguments[0], *(sent.get(argument, argument) for argument in arguments[1:])]
+            arguments[1:] = [_with_sent_config(argument, config) for argument in arguments[1:]]
         for path in paths:
             Location.of(path)  # refuses credentials
             if not (URI.fullmatch(path) or path.startswith("/")):
@@ -83,7 +87,7 @@ def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
     result = (json.loads(printed) if printed and "--json" in arguments else {}) | result
     if exit_code:
         raise ERRORS.get(exit_code, RiskheadsError)(
-            f"The job {job_id} failed: {message.partition(', last available logs')[0][:300]}",
+            f"The job {job_id} failed: {result.get('error') or message.partition(', last available logs')[0][:300]}",
             "Its log is above.",
             result,
         )

@@ -42,10 +42,7 @@ def describe(sample: pa.Table, groups: Array) -> dict[str, dict[str, Any]]:
         if pa.types.is_floating(sample[name].type):
             ordered = np.sort(sample[name].to_numpy()).astype(np.float64)
             points = np.quantile(ordered, QUANTILES, method="nearest")
-            reference[name] |= {
-                "points": points.tolist(),
-                "cumulative": _cumulative(ordered, points).tolist(),
-            }
+            reference[name] |= {"points": points.tolist(), "cumulative": _cumulative(ordered, points).tolist()}
         else:
             reference[name]["shares"] = _shares(sample[name])
     return reference

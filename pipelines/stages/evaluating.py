@@ -71,7 +71,9 @@ def judge(
     by = (request.by,) if request.by else ()
     check_data(bundle, data, request.options, by)
     labels = LabelTable(request.labels, spec, request.options.read) if request.labels else None
-    options = replace(request.options, keep=(*spec.label_columns, *spec.input_columns, *by))
+    options = replace(
+        request.options, keep=(*spec.label_columns, *spec.input_columns, spec.group_column or spec.id_column, *by)
+    )
     purpose = ("evaluate", version.number, request.data)
     with saved_scores(session, version, bundle, data, options, purpose=purpose, workers=request.workers) as saved:
         tables = [(str(part.file), table) for part, table in saved.tables()]
@@ -85,8 +87,7 @@ def judge(
     unseen = ~is_seen(labelled.identities["probes"], seen)
     if not unseen.any():
         raise DataError(
-            f"All {len(unseen):,} labelled rows of {data} were used to train or validate.",
-            "Evaluate on other rows.",
+            f"All {len(unseen):,} labelled rows of {data} were used to train or validate.", "Evaluate on other rows."
         )
     if repeats := count_repeats(labelled.identities["marks"][unseen, 0]):
         warn(f"{repeats:,} rows repeat the key of an earlier row; all are counted")
@@ -120,8 +121,7 @@ def _slice_names(table: pa.Table, column: str) -> pa.Array:
         )
     except pa.ArrowException as error:
         raise UsageError(
-            f"Can't slice by {column}, which holds {table[column].type}.",
-            "Choose a column of names or numbers.",
+            f"Can't slice by {column}, which holds {table[column].type}.", "Choose a column of names or numbers."
         ) from error
     return names.fill_null("(none)")
 

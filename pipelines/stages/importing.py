@@ -45,7 +45,7 @@ def plan_import(
     raw = [part for part in data.parts if not part.cached]
     if not raw or data.layouts.keys() - {cache.root}:
         raise UsageError(f"{next(iter(data.layouts))} is a cache already.", "Every command reads it as it is.")
-    held, live = cache.layout(), cache.live().sources
+    held, live = cache.layout(), cache.intact_sources()
     unchanged = Importer(cache, Reader(spec, options, dtype=dtype), options.backbone).fingerprint
     new = [part for part in raw if live.get(str(part.file), {}).get("fingerprint") != unchanged(part)]
     spec, _ = fit_to_data(spec, replace(data, parts=new, layouts={cache.root: held} if held else {}), options)
@@ -68,11 +68,9 @@ def import_sources(
     converted = convert(session, importer, new, workers)
     rows_in = converted.rows + len(converted.rejected)
     rejected = session.workspace.rejected(digest([part.identity for part in new]))
-    if rows_in or not cache.layout():
-        settle_rejects(converted.rejected, rows_in, options.max_rejects, rejected, data)
     if new:
-        cache.commit(layout_of(importer.reader.spec, importer.backbone), converted.record)
-    cache.collect_garbage()
+        settle_rejects(converted.rejected, rows_in, options.max_rejects, rejected, data)
+        cache.commit(layout_of(importer.reader.spec, importer.backbone), cache.superseding(converted.record))
     imported = len({part.file for part in new})
     return {
         "cache": str(to),
@@ -102,12 +100,7 @@ def convert(session: Session, importer: Importer, parts: list[Part], workers: Wo
 
     todo = [task for task in tasks if not is_done(task)]
     run_tasks(
-        session.cluster,
-        importer,
-        todo,
-        f"Importing into {cache.root.name}",
-        writes_to=cache.root,
-        workers=workers,
+        session.cluster, importer, todo, f"Importing into {cache.root.name}", writes_to=cache.root, workers=workers
     )
     done = list(in_threads(importer.receipt, tasks))
     rejected = join_rejects(importer.reader.spec, (receipt.rejected for receipt in done if receipt.rejected))

@@ -69,9 +69,10 @@ def _mismatch(new: Bundle, old: Bundle, forced: bool) -> str | None:
         return f"it is a {ours.kind} head and the champion a {theirs.kind} head; give it another name"
     for name in ours.shape_options:
         if getattr(ours, name) != getattr(theirs, name):
-            return f"its {name.replace('_', ' ')} is {getattr(ours, name)} and the champion's {getattr(theirs, name)}; give it another name"
+            values = f"{getattr(ours, name)} and the champion's {getattr(theirs, name)}"
+            return f"its {name.replace('_', ' ')} is {values}; give it another name"
     if not forced and len({new.model.backbone, old.model.backbone} - {None}) > 1:
-        return f"no data can compare its backbone, {new.model.backbone}, with the champion's, {old.model.backbone}; use --force"
+        return f"no data can compare its backbone, {new.model.backbone}, with {old.model.backbone}; use --force"
     return None
 
 
@@ -128,7 +129,8 @@ def _standing(evidence: dict[str, Any]) -> str:
     if evidence.get("challenger") is None or evidence["incumbent"] is None:
         return ""
     return (
-        f"{evidence['metric']}: {evidence['challenger']:.4f} against {evidence['incumbent']:.4f} for {evidence['against']}, "
+        f"{evidence['metric']}: {evidence['challenger']:.4f} against {evidence['incumbent']:.4f} "
+        f"for {evidence['against']}, "
         f"on {evidence['rows']:,} unseen rows; better in {evidence['confidence']:.1%} of resamples."
     )
 

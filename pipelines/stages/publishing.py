@@ -11,17 +11,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heads.rows import Array
-from heads.sequences import value_counts
+from heads.rows import Array, ColumnError
+from heads.sequences import column_of, value_counts
 from heads.specs import HeadSpec
 from heads.specs.base import BAND
 from pipelines.adapters.registry import Version
 from pipelines.base.errors import DataError, RiskheadsError, UsageError
 from pipelines.base.storage import STAGED_NAME, Location
+from pipelines.data.dates import as_dates
 from pipelines.data.keys import count_repeats, quick_hashes
 from pipelines.data.part import reading
+from pipelines.data.specs import blaming
 from pipelines.stages.score_store import SavedScores
-from pipelines.workers.saved_part import INPUT, OUTPUT, SIGNATURE, section
+from pipelines.workers.saved_part import GROUP, INPUT, OUTPUT, SIGNATURE, section
 
 FORMAT_VERSION = 1
 FILE_NAME = "scores.parquet"
@@ -69,9 +71,13 @@ def clear_leftovers(out: Location, older_than: float) -> None:
 
 def write_scores(path: Path, spec: HeadSpec, version: Version, saved: SavedScores, keep: tuple[str, ...]) -> Written:
     stamp = json.dumps({"format_version": FORMAT_VERSION, **version.names()})
-    common = _common_schema(saved)
+    common = _common_schema(spec, saved)
     keys = spec.key_columns(section(INPUT, common.empty_table()).column_names)
-    group = INPUT + (spec.group_column if f"{INPUT}{spec.group_column}" in common.names else spec.id_column)  # type: ignore[operator]
+    measured = [
+        OUTPUT + spec.score_column,
+        OUTPUT + BAND,
+        *(name for name in common.names if name.startswith(SIGNATURE)),
+    ]
     schema = _published(common.empty_table(), keys, version, keep).schema
     rng, share = np.random.default_rng(0), SAMPLE_ROWS / saved.scored
     hashes, samples, bands = [], [], Counter[str]()
@@ -82,13 +88,7 @@ def write_scores(path: Path, spec: HeadSpec, version: Version, saved: SavedScore
             writer.write_table(rows)
             hashes.append(quick_hashes(rows.select(keys)))
             bands.update(value_counts(rows[BAND]))
-            wanted = [
-                group,
-                OUTPUT + spec.score_column,
-                OUTPUT + BAND,
-                *(name for name in common.names if name.startswith(SIGNATURE)),
-            ]
-            samples.append(table.select(wanted).filter(rng.random(len(table)) < share))
+            samples.append(table.select([*measured, GROUP]).filter(rng.random(len(table)) < share))
         writer.add_key_value_metadata({FOOTER_KEY: stamp})
     if (written := pq.read_metadata(path).num_rows) != saved.scored:
         raise RiskheadsError(
@@ -96,27 +96,45 @@ def write_scores(path: Path, spec: HeadSpec, version: Version, saved: SavedScore
             "Run again with --rescore.",
         )
     sample = pa.concat_tables(samples)
-    measures = sample.drop_columns(group).rename_columns([name.partition(":")[2] for name in sample.column_names[1:]])
-    return Written(count_repeats(np.concatenate(hashes)), bands, measures, _groups(sample.select([group])))
+    measures = sample.select(measured).rename_columns([name.partition(":")[2] for name in measured])
+    return Written(count_repeats(np.concatenate(hashes)), bands, measures, sample[GROUP].to_numpy())
 
 
-def _groups(column: pa.Table) -> Array:
-    """A row without a group is one of its own."""
-    return np.where(column[0].is_null().to_numpy(), np.arange(len(column), dtype=np.uint64), quick_hashes(column))
+def _common_schema(spec: HeadSpec, saved: SavedScores) -> pa.Schema:
+    sources: dict[str, dict[pa.DataType, Location]] = {}
+    for schema, source in saved.schemas.items():
+        for field in schema:
+            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            sources.setdefault(field.name, {})[kind] = source
+    return pa.schema({name: _common_type(spec, name, kinds) for name, kinds in sources.items()})
 
 
-def _common_schema(saved: SavedScores) -> pa.Schema:
-    def plain(field: pa.Field) -> pa.Field:
-        return field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field
-
+def _common_type(spec: HeadSpec, name: str, sources: dict[pa.DataType, Location]) -> pa.DataType:
+    kinds = list(sources)
+    if name == f"{INPUT}{spec.date_column}" and len(kinds) > 1:
+        return pa.date32()
+    if name == INPUT + spec.id_column and any(map(pa.types.is_integer, kinds)):
+        kinds = [kind for kind in kinds if not pa.types.is_floating(kind)]  # pandas makes floats of ids with a null
     try:
-        return pa.unify_schemas(
-            [pa.schema(map(plain, schema)) for schema in saved.schemas], promote_options="permissive"
+        return pa.unify_schemas([pa.schema({name: kind}) for kind in kinds], promote_options="permissive")[0].type
+    except pa.ArrowException as error:
+        found = ", ".join(f"{kind} in {source}" for kind, source in sources.items())
+        raise DataError(
+            f"The input files disagree on the type of {name.removeprefix(INPUT)}: {found}.", "Write them with one type."
+        ) from error
+
+
+def _conformed(table: pa.Table, field: pa.Field) -> pa.Array:
+    if field.name not in table.column_names:
+        return pa.nulls(len(table), field.type)
+    try:
+        column = column_of(table, field.name)
+        return (
+            as_dates(column, field.name.removeprefix(INPUT)) if field.type == pa.date32() else column.cast(field.type)
         )
     except pa.ArrowException as error:
-        raise DataError(
-            f"The input files disagree on a column's type. {str(error).replace(INPUT, '')}",
-            "Write them all with one type.",
+        raise ColumnError(
+            f"{field.name.removeprefix(INPUT)} doesn't fit the other files' {field.type}: {error}"
         ) from error
 
 
@@ -124,11 +142,8 @@ def _row_groups(saved: SavedScores, common: pa.Schema) -> Iterator[pa.Table]:
     waiting, size = [], 0
     for part, table in saved.tables():
         if table.schema != common:
-            with reading(part.file):
-                table = pa.concat_tables(
-                    [common.empty_table(), table.cast(pa.schema(map(common.field, table.column_names)))],
-                    promote_options="default",
-                )
+            with blaming(part.file):
+                table = pa.table([_conformed(table, field) for field in common], schema=common)
         waiting.append(table)
         size += table.get_total_buffer_size()
         if size >= ROW_GROUP_BYTES or len(waiting) >= 1000:

@@ -72,8 +72,7 @@ def adopt(head: str, file: Location, backbone: str | None, options: dict[str, An
     spec = make_spec(head, options | sizes)
     if clash := [key for key in sizes if str(options.get(key, sizes[key])) != str(sizes[key])]:
         raise UsageError(
-            f"head.{clash[0]} is {sizes[clash[0]]} in these weights, not {options[clash[0]]}.",
-            "Leave it out.",
+            f"head.{clash[0]} is {sizes[clash[0]]} in these weights, not {options[clash[0]]}.", "Leave it out."
         )
     model = Model(spec, weights, backbone)
     try:

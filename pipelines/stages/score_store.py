@@ -36,7 +36,7 @@ OUR_FILE = re.compile(r"[0-9a-f]{32}\.parquet")
 @dataclass(frozen=True)
 class SavedScores:
     parts: dict[Part, SavedPart]
-    schemas: list[pa.Schema]  # the distinct ones, of parts with scored rows
+    schemas: dict[pa.Schema, Location]  # the distinct ones among parts with scored rows, each with a source
     fresh: set[Part]
 
     @property
@@ -81,14 +81,14 @@ def saved_scores(
     claim = root / "claims" / f"running-{uuid.uuid4().hex}.json"
     claim.write_json(names)
     present = {} if rescore else (root / "parts").files()
-    schemas: dict[pa.Schema, None] = {}
+    schemas: dict[pa.Schema, Location] = {}
 
     def find(parts: Sequence[Part]) -> dict[Part, SavedPart]:
         found = {}
         for part, hit in zip(parts, in_threads(SavedPart.find, (files[part] for part in parts)), strict=True):
             if hit:
                 found[part] = hit[0]
-                schemas.update({hit[1]: None} if hit[0].scored else {})
+                schemas.update({hit[1]: part.file} if hit[0].scored else {})
         return found
 
     saved = find([part for part, file in files.items() if file.name in present])
@@ -110,7 +110,7 @@ def saved_scores(
             raise DataError(
                 f"{part.file} does not have the rows that were recorded for it.", "Import its source again."
             )
-    yield SavedScores({part: saved[part] for part in files}, list(schemas), set(todo))
+    yield SavedScores({part: saved[part] for part in files}, schemas, set(todo))
     (root / "claims" / f"finished-{digest(purpose)}.json").write_json(names)
     claim.delete()
     _prune(root)

@@ -134,12 +134,7 @@ def _train_new(session: Session, request: TrainRequest, inputs: Inputs, folder: 
         bundle = _bundle(prepared, inputs.backbone, sections, position.history)
         best = position.history[position.best_epoch - 1]
         speed = float(np.median([entry["rows_per_second"] for entry in position.history]))
-        summary = {
-            "epochs": len(position.history),
-            "best_epoch": position.best_epoch,
-            **best,
-            "rows_per_second": speed,
-        }
+        summary = {"epochs": len(position.history), "best_epoch": position.best_epoch, **best, "rows_per_second": speed}
         run.log_metrics({"best_epoch": position.best_epoch, "best_val_loss": best.get("val_loss")})
         return session.registry.add(request.name, bundle, run, identity, summary | prepared.counts)
 
@@ -181,6 +176,9 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
     epochs = settings.epochs or int(np.clip(STEPS_PER_RUN * batch_size // len(train_rows), *EPOCHS))
     row_shape = max(group.encoding.shape for index in indexes for group in index.row_groups)
     splits = (train.split(spec, train_rows, weights), val.split(spec, val_rows, weights))
+    with blaming(request.data):
+        for warning in spec.review(splits[0].targets, splits[1].targets):
+            warn(warning)
     counts = {
         "rows_train": len(train_rows),
         "rows_val": len(val_rows),
@@ -246,7 +244,6 @@ def _bundle(
     features = pa.table(list(sample["signature"].numpy().T), NAMES)
     spec, reference = job.spec, drift.describe(features, prepared.groups[0][sample["row"].numpy()])
     if logits := sections.get("val"):
-        with blaming("Calibration"):
-            spec = spec.calibrated(logits, job.val.targets)
+        spec = spec.calibrated(logits, job.val.targets)
         reference |= drift.describe(pa.table(spec.verdicts(logits)), prepared.groups[1])
     return Bundle(Model(spec, sections["best"], backbone), prepared.seen, reference, history)

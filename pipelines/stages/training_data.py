@@ -17,7 +17,7 @@ from pipelines.data.discovery import Data
 from pipelines.data.label_table import LabelTable
 from pipelines.data.labelled import Labelled, label_rows, take
 from pipelines.data.part import Part
-from pipelines.data.read_options import ReadOptions, known_columns
+from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader
 from pipelines.stages.importing import convert
 from pipelines.stages.session import Session
@@ -52,18 +52,13 @@ class Index:
 
 
 def build_index(
-    session: Session,
-    spec: HeadSpec,
-    data: Data,
-    labels: LabelTable | None,
-    options: ReadOptions,
-    staging: Location,
+    session: Session, spec: HeadSpec, data: Data, labels: LabelTable | None, options: ReadOptions, staging: Location
 ) -> Index:
     """Files outside a cache are first converted under `staging`: decoded and checked once, not each epoch."""
     parts = [(str(part.file), part) for part in data.parts if part.cached]
-    rejected = []
+    reader, rejected = Reader(spec, options, spec.label_columns), []
     if raw := [part for part in data.parts if not part.cached]:
-        importer = Importer(Cache(staging), Reader(spec, options, spec.label_columns), None)
+        importer = Importer(Cache(staging), reader, None)
         converted = convert(session, importer, raw)
         rejected = [converted.rejected] if converted.rejected else []
         for source, entry in converted.record.sources.items():
@@ -73,9 +68,8 @@ def build_index(
 
     def small_columns(part: Part) -> list[tuple[RowGroup, int, pa.Table]]:
         with CacheFile(part.file) as file:
-            names = [name for name in file.small_columns if name in known_columns(spec)]
             return [
-                (RowGroup(part.file, group, file.encoding), start, file.columns(group, names)[start:stop])
+                (RowGroup(part.file, group, file.encoding), start, reader.small_columns(file, group)[start:stop])
                 for group, start, stop in file.groups(part)
             ]
 
@@ -102,7 +96,6 @@ def class_weights(spec: HeadSpec, settings: TrainSettings, classes: Array) -> Ar
     given = settings.class_weights or {}
     if unknown := given.keys() - names:
         raise UsageError(
-            f"train.class_weights names {min(unknown)}, which is not a class.",
-            did_you_mean(min(unknown), names),
+            f"train.class_weights names {min(unknown)}, which is not a class.", did_you_mean(min(unknown), names)
         )
     return np.array([given.get(name, 1.0) for name in names])

@@ -58,13 +58,7 @@ class Window:
 
 class Feed:
     def __init__(
-        self,
-        split: Split,
-        row_shape: tuple[int, ...],
-        compute: Compute,
-        stream: Stream,
-        rank: int,
-        ranks: int,
+        self, split: Split, row_shape: tuple[int, ...], compute: Compute, stream: Stream, rank: int, ranks: int
     ) -> None:
         self._split, self._row_shape, self._compute, self._stream = split, row_shape, compute, stream
         self._rank, self._ranks = rank, ranks

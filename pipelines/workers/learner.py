@@ -49,10 +49,7 @@ class Learner:
         # DDP averages over ranks, whereas dividing by global counts calls for their sum.
         self._term_weights = torch.tensor(spec.loss_weights, device=compute.device) * ranks
         matrices, vectors = ([p for p in self._parameters if (p.ndim > 1) == wanted] for wanted in (True, False))
-        groups = [
-            {"params": matrices, "weight_decay": settings.weight_decay},
-            {"params": vectors, "weight_decay": 0.0},
-        ]
+        groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}]
         self._optimizer = torch.optim.AdamW(groups, fused=True)
 
     def step(self, features: Tensor, targets: Tensors, weights: Tensor, global_counts: Tensor, done: float) -> Tensor:

@@ -13,11 +13,12 @@ from heads.precision import Precision
 from heads.rows import Problems, Rows, reject
 from heads.scorer import OVERFLOW, Scorer
 from pipelines.base.storage import Location, digest, read_ahead
+from pipelines.data.keys import group_text, quick_hashes
 from pipelines.data.part import Part
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader
 from pipelines.workers import saved_part
-from pipelines.workers.saved_part import INPUT, OUTPUT, SIGNATURE, prefixed
+from pipelines.workers.saved_part import GROUP, INPUT, OUTPUT, SIGNATURE, prefixed
 from pipelines.workers.signature import NAMES, signature
 
 
@@ -33,13 +34,7 @@ class PartScorer:
     def __init__(self, model: Model, model_digest: str, options: ScoreOptions, folder: Location) -> None:
         self._model, self._options, self._folder = model, options, folder
         self.reader = Reader(model.spec, options.read, options.keep)
-        settings = (
-            options.precision,
-            sorted(options.keep),
-            options.summary,
-            options.read.columns,
-            options.read.shape,
-        )
+        settings = (options.precision, sorted(options.keep), options.summary, options.read.columns, options.read.shape)
         self._recipe = digest(saved_part.FORMAT_VERSION, model_digest, settings)
         self._scorer: Scorer | None = None
 
@@ -77,10 +72,9 @@ class PartScorer:
         inputs = {name: torch.from_numpy(values) for name, values in spec.inputs(table).items()}
         marks = pa.table(list(signature(spec, rows.features, inputs).numpy().T), NAMES)
         keys = spec.key_columns(table.column_names)
-        kept = table.select(
-            [name for name in table.column_names if name in (*keys, spec.group_column, *self._options.keep)]
-        )
+        kept = table.select([name for name in table.column_names if name in (*keys, *self._options.keep)])
         scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, marks))
+        scored = scored.append_column(GROUP, [quick_hashes(pa.table({GROUP: group_text(spec, table)}))])
         if finite.all():
             return scored, None
         problems = Problems(len(table))

@@ -15,6 +15,7 @@ from pipelines.data.rejects import to_parquet
 FORMAT_VERSION = 1
 # Prefixes keep users' columns, such as a label named `danger`, apart from ours.
 INPUT, OUTPUT, SIGNATURE = "input:", "output:", "signature:"
+GROUP = "group"  # the row's video or customer, hashed
 
 
 def prefixed(prefix: str, table: pa.Table) -> dict[str, pa.ChunkedArray]:

@@ -133,8 +133,8 @@ class TrainLoop:
         total: np.ndarray = np.sum(self.peers.gather(sums.tolist()), axis=0)
         if not np.isfinite(total).all():
             raise RiskheadsError(
-                f"The {phase} loss became non-finite (NaN or Inf) in epoch {len(self.position.history) + 1}; nothing was registered.",
-                "Lower train.lr, or check the features for huge values.",
+                f"The {phase} loss became non-finite in epoch {len(self.position.history) + 1}.",
+                "Nothing was registered. Lower train.lr, or check the features for huge values.",
             )
         return total
 

@@ -57,6 +57,6 @@ def test_model_references():
 
 
 def test_errors_cross_processes_and_hide_credentials():
-    error = pickle.loads(pickle.dumps(DataError("at https://me:se/cret@host/x", "do this", {"rows": 1})))
+    error = pickle.loads(pickle.dumps(DataError("at https://me:s@e/cret@host/x", "do this", {"rows": 1})))
     assert (type(error), str(error), error.details) == (DataError, "at https://***@host/x\ndo this", {"rows": 1})
     assert redact("models:/name@champion s3://bucket/a@b") == "models:/name@champion s3://bucket/a@b"

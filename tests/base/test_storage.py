@@ -6,7 +6,7 @@ import pytest
 from pipelines.base.errors import UsageError
 from pipelines.base.storage import DAY, in_threads, read_ahead
 from pipelines.base.workspace import Workspace
-from tests.support import at
+from tests.support import at, names_in
 
 
 def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
@@ -20,7 +20,7 @@ def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         fail_halfway()
-    assert (file.read(), os.listdir(tmp_path)) == (b"earlier", ["file"])
+    assert (file.read(), names_in(tmp_path)) == (b"earlier", ["file"])
 
 
 def test_uris_keep_their_options_and_refuse_credentials():

@@ -1,5 +1,4 @@
 import json
-import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +12,7 @@ from pipelines import CacheWriter, DataError, UsageError
 from pipelines.data import cache as cache_module
 from pipelines.data import cache_file
 from pipelines.stages import importing
-from tests.support import as_table, at, clips, customers, import_, read, write
+from tests.support import as_table, at, clips, customers, import_, names_in, read, write
 
 
 def ids(cache):
@@ -50,7 +49,7 @@ def test_a_writer_that_fails_adds_nothing(tmp_path):
     with pytest.raises(DataError, match="'bad' can't be cached: NaN"):
         write_a_bad_second_batch()
     assert ids(tmp_path) == clips(4)["clip_id"]
-    assert len(os.listdir(tmp_path)) == 2
+    assert len(names_in(tmp_path)) == 2
 
 
 def test_many_writers_and_their_retries_add_each_row_once(tmp_path):
@@ -172,3 +171,44 @@ def test_damage_newer_formats_and_single_files_are_refused(tmp_path):
     header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 2}))
     with pytest.raises(DataError, match="format version 2; this release reads up to 1"):
         ids(tmp_path)
+
+
+def test_a_moved_source_that_then_changes_is_still_replaced(session, tmp_path):
+    write(tmp_path / "in/a.parquet", clips(8))
+    import_(session, "danger", "in", "cache")
+    shutil.move("in", "moved")
+    import_(session, "danger", "moved", "cache")
+    write(tmp_path / "moved/a.parquet", clips(4, 1))
+    import_(session, "danger", "moved", "cache")
+    assert ids("cache") == clips(4)["clip_id"]
+
+
+def test_an_empty_source_is_refused_and_a_lost_file_repaired(session, tmp_path):
+    write(tmp_path / "a.parquet", clips(8))
+    import_(session, "danger", "a.parquet", "cache")
+    next(tmp_path.glob("cache/*.parquet")).unlink()
+    import_(session, "danger", "a.parquet", "cache")
+    write(tmp_path / "a.parquet", as_table(clips(8))[:0])
+    with pytest.raises(DataError, match="is empty"):
+        import_(session, "danger", "a.parquet", "cache")
+    assert len(ids("cache")) == 8
+
+
+def test_a_snapshot_inside_a_cache_and_an_emptied_source_have_no_rows(tmp_path):
+    add(tmp_path / "cache", clips(4))
+    add(tmp_path / "cache", clips(4, first=4), source="a")
+    shutil.copytree(tmp_path / "cache", tmp_path / "copy")
+    shutil.move(tmp_path / "copy", tmp_path / "cache/.snapshot")
+    CacheWriter(tmp_path / "cache", "danger", source="a").close()
+    assert ids(tmp_path / "cache") == clips(4)["clip_id"]
+
+
+def test_a_column_mapping_is_applied_or_refused_but_never_ignored(session, tmp_path):
+    rows = as_table(clips(8)).rename_columns({"video_id": "vid", "valid_frames": "mask"})
+    import_(session, "danger", write(tmp_path / "a.parquet", rows), "cache")
+    assert read("danger", "cache", columns={"video_id": "vid"})[0]["video_id"] == rows["vid"]
+    for data in ("a.parquet", "cache"):
+        with pytest.raises(DataError, match=r"no column vdi.\nDid you mean vid"):
+            read("danger", data, columns={"video_id": "vdi"})
+    with pytest.raises(DataError, match="imported without --column valid_frames=mask"):
+        read("danger", "cache", columns={"valid_frames": "mask"})

@@ -140,3 +140,9 @@ def test_what_counts_as_seen():
     assert seen(SPEC, ROWS[:1], undated) == seen(SPEC, undated[:1], ROWS) == [True, True, False, False]
     assert seen(DANGER, CLIPS[:1], pa.table({"clip_id": ["x", "y"], "video_id": ["01", "02"]})) == [True, False]
     assert seen(DANGER, CLIPS[:1], CLIPS.select(["clip_id"])) == [True, False, False]
+
+
+def test_an_event_time_is_a_number_or_empty(tmp_path):
+    assert len(labelled(tmp_path, "id,time_of_event\n01,3.1\n01,3.10\n", CLIPS, DANGER).positions) == 1
+    with pytest.raises(DataError, match=r"must be in seconds.*'3\.1s'"):
+        labelled(tmp_path, "id,time_of_event\n01,3.1s\n", CLIPS, DANGER)

@@ -227,3 +227,23 @@ def test_any_ragged_column_keeps_exactly_its_well_formed_rows(rows):
     found = Sequences.from_arrow(pa.array(rows, pa.list_(pa.list_(pa.float32())))[1:], width=2)
     good = [row if row and all(len(vector) == 2 for vector in row) else [] for row in rows[1:]]
     assert [row[:length] for row, length in zip(found.padded().tolist(), found.lengths, strict=True)] == good
+
+
+def test_padding_may_be_null_and_ids_may_be_views(tmp_path):
+    frames = [
+        [vector if real else None for vector, real in zip(*row, strict=True)]
+        for row in zip(FEATURES.tolist(), MASK, strict=True)
+    ]
+    ids = pa.array([*IDS[:-1], None], pa.string_view())
+    table, features, rejected = read(
+        "danger", write(tmp_path / "a.parquet", ROWS | {"belief_content": frames, "clip_id": ids})
+    )
+    assert (table["clip_id"].to_pylist(), rejected) == (IDS[:-1], {None: "null clip_id"})
+    assert np.array_equal(features, FEATURES[:-1])
+
+
+def test_row_dicts_must_have_the_same_keys(tmp_path):
+    row = {"clip_id": "a", "belief_content": torch.ones(8, 16)}
+    torch.save([row, row | {"tta": torch.ones(8)}], tmp_path / "a.pt")
+    with pytest.raises(DataError, match=r"Only some rows of .* have tta"):
+        read("danger", tmp_path)

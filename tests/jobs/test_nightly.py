@@ -88,3 +88,15 @@ def test_a_dry_run_finds_mistakes_and_writes_nothing(night, wrong, right, cause)
         night(dry_run=True, config=CONFIG.replace(right, wrong))
     assert not Path("cache").exists()
     assert not Path("out").exists()
+
+
+def test_a_cache_whose_import_failed_is_scored_by_no_model(night):
+    night(1)
+    with pytest.raises(UsageError, match="2 of 3 models"):
+        night(3, config=CONFIG + "  - {name: dashcam, cache: cache, to: out/shadow}\n")
+    assert not Path("out/shadow").exists()
+
+
+def test_retraining_needs_rows_to_judge_on(night):
+    with pytest.raises(UsageError, match="give promote_on"):
+        night(config=CONFIG.replace("retrain: {", "retrain: {val: customers, "))

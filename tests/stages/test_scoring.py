@@ -16,7 +16,7 @@ from pipelines.base.errors import DataError, UsageError
 from pipelines.data.read_options import ReadOptions
 from pipelines.stages.inspecting import inspect
 from pipelines.stages.session import Session
-from tests.support import at, clips, customers, import_, random_weights, register, score, write
+from tests.support import at, clips, customers, import_, names_in, random_weights, register, score, write
 
 
 def counts(result):
@@ -35,7 +35,7 @@ def test_published_scores_are_the_heads_and_every_reader_opens_them(session, mod
     result = score(session, model, "cache", "my scores", precision="fp32", keep=("video_id",), summary=True)
     scores, rows = pq.read_table("my scores"), clips(40)
     assert counts(result) == (120, 120, 0, 0)
-    assert os.listdir("my scores") == ["scores.parquet"]
+    assert names_in("my scores") == ["scores.parquet"]
     assert len(pd.read_parquet("my scores")) == len(pl.read_parquet("my scores")) == 120
     assert duckdb.sql("select count(distinct clip_id), max(model_version) from 'my scores/*.parquet'").fetchall() == [
         (120, 1)
@@ -61,7 +61,7 @@ def test_only_new_work_is_done(session, model, tmp_path):
     assert counts(score(session, model, "in", "out")) == (120, 0, 120, 0)
     before = pq.read_table("out")
 
-    file, times = Path("in/1.parquet"), os.stat("in/1.parquet")
+    file, times = Path("in/1.parquet"), Path("in/1.parquet").stat()
     write(file, clips(40, 9, first=40))
     os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
     Path("in/2.parquet").unlink()
@@ -77,7 +77,7 @@ def test_only_new_work_is_done(session, model, tmp_path):
 def test_a_year_of_nights_keeps_few_saved_scores(session, model, tmp_path):
     for night in range(12):
         score(session, model, write(tmp_path / f"{night}.parquet", clips(4, night)), f"out/{night}")
-    assert len(os.listdir(".riskheads/scores/model/parts")) == 5
+    assert len(names_in(".riskheads/scores/model/parts")) == 5
 
 
 def test_damaged_saved_scores_are_made_again(session, model, tmp_path):
@@ -121,7 +121,10 @@ def other_backbone(session, folder):
         (other_backbone, "backbone clip; expected dino"),
         (lambda _, d: write(d / "in/1.parquet", clips(width=8)), r"1\.parquet has features 8 wide; expected 16"),
         (lambda _, d: write(d / "in/1.parquet", clips(4) | {"clip_id": ["a", None, None, "b"]}), "2 of 84 rows"),
-        (lambda _, d: write(d / "in/1.parquet", clips(4) | {"clip_id": [1, 2, 3, 4]}), "disagree on a column's type"),
+        (
+            lambda _, d: write(d / "in/1.parquet", clips(4) | {"clip_id": [1, 2, 3, 4]}),
+            r"disagree on the type of clip_id: .*int64 in .*1\.parquet",
+        ),
         (lambda _, d: write(d / "in/1.parquet", customers()), "has no column belief_content"),
     ],
 )
@@ -131,7 +134,7 @@ def test_bad_data_leaves_the_earlier_result(session, model, tmp_path, spoil, cau
     spoil(session, tmp_path)
     with pytest.raises(DataError, match=cause):
         score(session, model, "in", "out")
-    assert (os.listdir("out"), Path("out/scores.parquet").read_bytes()) == (["scores.parquet"], before)
+    assert (names_in("out"), Path("out/scores.parquet").read_bytes()) == (["scores.parquet"], before)
 
 
 def test_no_file_of_the_users_is_replaced(session, model, tmp_path):
@@ -166,11 +169,7 @@ def test_overlapping_runs_never_show_a_reader_half_a_result(session, model):
         while not all(run.done() for run in runs):
             with pa.OSFile("out/scores.parquet") as file:
                 scores = pq.read_table(file)
-            assert (len(scores), len(scores["model_version"].unique()), os.listdir("out")) == (
-                120,
-                1,
-                ["scores.parquet"],
-            )
+            assert (len(scores), len(scores["model_version"].unique()), names_in("out")) == (120, 1, ["scores.parquet"])
         assert [run.result() for run in runs] == [None] * 3
 
 
@@ -180,3 +179,17 @@ def test_inspect(session, tmp_path):
     assert (found["head"], found["features"]) == ("probability", [{"dtype": "float32", "shape": [16], "rows": 4}])
     assert (found["labels"], found["rows_unlabelled"], found["rows_repeated"]) == ({"a": 2, "b": 1}, 1, 1)
     assert found["problems"] == {"null customer_id": 1}
+
+
+def test_files_that_spell_a_key_differently_publish_one_type(session, tmp_path):
+    write(tmp_path / "in/a.parquet", customers(2) | {"customer_id": [2**60 + 1, 5]})
+    write(tmp_path / "in/b.parquet", customers(1) | {"customer_id": [6.0], "as_of": [pd.Timestamp("2026-01-13")]})
+    write(tmp_path / "in/c.parquet", customers(1) | {"as_of": ["2026-01-13"]})
+    score(session, register(session, "probability"), "in", "out")
+    scores = pq.read_table("out").to_pydict()
+    assert (scores["customer_id"], scores["as_of"]) == ([2**60 + 1, 5, 6, 0], customers(4)["as_of"])
+
+
+def test_an_unpublished_column_may_differ_in_type(session, model, tmp_path):
+    write(tmp_path / "in/3.parquet", clips(2, first=120) | {"video_id": [1, 2]})
+    assert score(session, model, "in", "out")["rows_scored"] == 122

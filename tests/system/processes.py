@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -58,7 +59,9 @@ def listens(port):
 def server(module, port, folder, env=None):
     """`python -m MODULE...`, from when it listens on `port`."""
     # Commands such as `mlflow models serve` look for their helpers on the PATH.
-    environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]} | (env or {})
+    environment = (
+        os.environ | {"PATH": str(Path(sys.executable).parent) + os.pathsep + os.environ["PATH"]} | (env or {})
+    )
     with (folder / f"server-{port}.log").open("a") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", *map(str, module)], stdout=log, stderr=log, cwd=folder, env=environment

@@ -5,6 +5,7 @@ import secrets
 import shutil
 import tempfile
 from contextlib import ExitStack
+from itertools import count
 
 import pyarrow.parquet as pq
 import pytest
@@ -34,6 +35,7 @@ models:
 class Nodes:
     def __init__(self, folder, cleanup):
         self._folder, self._cleanup, self._port, dashboard = folder, cleanup, free_port(), free_port()
+        self._hosts = count(2)  # Ray would swap 127.0.0.1 for an address that others can reach
         self._temp = tempfile.mkdtemp(prefix="rh", dir="/tmp")
         cleanup.callback(shutil.rmtree, self._temp, ignore_errors=True)
         self.env = processes.private_ray(folder / "home") | {
@@ -49,11 +51,17 @@ class Nodes:
     def _start(self, options, port):
         ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
         line = ["ray.scripts.scripts", "start", "--block", "--object-store-memory=200000000", *ports, *options]
-        quick = {"RAY_health_check_period_ms": "1000", "RAY_health_check_failure_threshold": "5"}
+        line.append(f"--node-ip-address=127.0.0.{next(self._hosts)}")
+        quick = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "RAY_health_check_period_ms": "1000",
+            "RAY_health_check_failure_threshold": "5",
+        }
         return self._cleanup.enter_context(processes.server(line, port, self._folder, self.env | quick))
 
     def add(self):
-        node = self._start([f"--address=127.0.0.1:{self._port}", "--num-cpus=1"], None)
+        node = self._start([f"--address=127.0.0.2:{self._port}", "--num-cpus=1"], None)
         until(lambda: family(node, "ray::RuntimeEnvAgent"), while_running=node)
         return node
 

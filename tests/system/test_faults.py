@@ -1,7 +1,6 @@
 """Real faults. After each, nothing is lost, doubled or half visible, and finished work is not redone."""
 
 import json
-import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ import pytest
 import torch
 
 from pipelines.stages.session import Session
-from tests.support import at, clips, command, customers, finish, import_, read, register, score, start, write
+from tests.support import at, clips, command, customers, finish, import_, names_in, read, register, score, start, write
 from tests.system import processes
 from tests.system.processes import alive, family, until
 
@@ -54,7 +53,7 @@ def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path,
     until(lambda: len(saved(parts)) > 50, while_running=process)
     kill_driver(process)
     done = saved(parts)
-    assert (os.listdir("out"), Path("out/scores.parquet").read_bytes()) == (["scores.parquet"], earlier)
+    assert (names_in("out"), Path("out/scores.parquet").read_bytes()) == (["scores.parquet"], earlier)
 
     process = start(*arguments)
     until(lambda: len(saved(parts)) > len(done), while_running=process)
@@ -68,7 +67,7 @@ def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path,
     until(lambda: list(tmp_path.glob(".riskheads/scratch/.*")), while_running=process)  # it is publishing
     assert family(process, "raylet") == []
     kill_driver(process)
-    assert (os.listdir("out"), pq.read_table("out")["clip_id"].to_pylist()) == (["scores.parquet"], many_files)
+    assert (names_in("out"), pq.read_table("out")["clip_id"].to_pylist()) == (["scores.parquet"], many_files)
 
 
 def test_import_survives_a_killed_driver_and_a_killed_worker(session, tmp_path, many_files):
@@ -158,7 +157,7 @@ def test_a_full_disk(session, tmp_path, small_disk):
     commands = [("score", "model/1", "in", "--to=disk/out", "--summary"), ("import", "danger", "in", "--to=disk/cache")]
     for arguments in commands:
         assert "No space left to write" in command(*arguments, code=1)["error"]
-    assert (os.listdir("disk/out"), len(pq.read_table("disk/out")), len(read("danger", "disk/cache")[0])) == (
+    assert (names_in("disk/out"), len(pq.read_table("disk/out")), len(read("danger", "disk/cache")[0])) == (
         ["scores.parquet"],
         8,
         8,

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from heads import danger_loss
 from pipelines.base.config import TrainSettings
-from pipelines.base.errors import RiskheadsError
+from pipelines.base.errors import DataError, RiskheadsError
 from pipelines.data import cache_file
 from pipelines.data.specs import make_spec
 from pipelines.stages import training
@@ -174,3 +174,10 @@ def test_two_ranks_compute_the_gradient_and_the_losses_of_one(make_job, tmp_path
     for pair in zip(jobs, alone, strict=True):
         two, one = (checkpoint.load(job.folder.result)[0].history[0] for job in pair)
         assert (two["train_loss"], two["val_loss"]) == pytest.approx((one["train_loss"], one["val_loss"]), rel=1e-5)
+
+
+def test_targets_that_cannot_give_a_usable_model_are_refused_before_training(make_job):
+    with pytest.raises(DataError, match="no training row has the headline class, likely"):
+        make_job("probability", customers(60) | {"label": [0, 1] * 30})
+    with pytest.raises(DataError, match="calm validation clips are too few"):
+        make_job("danger", clips(100), {"alert_false_alarms": 0.01})
