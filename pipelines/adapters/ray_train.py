@@ -93,6 +93,8 @@ def _run_rank(config: dict[str, Any]) -> RiskheadsError | None:
 def fit(cluster: Cluster, job: TrainJob, layout: TrainLayout, watch: Callable[[], bool]) -> None:
     """Train to the end, calling `watch`, which says whether the run has advanced, twice a second."""
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")
+    # A restart may ask for a node that is dead but not yet known to be, and waits this long to ask again.
+    start_timeout = float(os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20"))
     os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
     if cluster.is_private:  # nothing preempts this machine, and the watcher takes a second to start
         os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
@@ -114,7 +116,7 @@ def fit(cluster: Cluster, job: TrainJob, layout: TrainLayout, watch: Callable[[]
             storage_path=job.folder.root.path,
             storage_filesystem=job.folder.root.filesystem,
             failure_config=ray.train.FailureConfig(
-                MAX_FAILURES, controller_failure_limit=int(wait_seconds() // 60) + 1
+                MAX_FAILURES, controller_failure_limit=int(wait_seconds() // start_timeout) + 1
             ),
         ),
     )

@@ -115,6 +115,9 @@ class Location:
     def read_json(self) -> Any:
         """The parsed file, or None if there is none."""
         try:
+            for _ in range(3):  # an object store gives the size first, and the object may be replaced after that
+                with suppress(json.JSONDecodeError):
+                    return json.loads(self.read())
             return json.loads(self.read())
         except FileNotFoundError:
             return None

@@ -389,7 +389,11 @@ def submit(
         paths = [path for value in values if value for path in ([value] if isinstance(value, str) else value)]
         line = [*arguments, "--json"] if as_json and not given["as_json"] else arguments
         repeats = bool(given.get("replace") or given.get("dry_run"))
-        return submit(address, Command(line, Path(given["config"]) if given.get("config") else None, paths, given.get("date"), repeats), detach)
+        return submit(
+            address,
+            Command(line, Path(given["config"]) if given.get("config") else None, paths, given.get("date"), repeats),
+            detach,
+        )
 
     Terminal(as_json or "--json" in arguments, show.facts).run(run)
 

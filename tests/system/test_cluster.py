@@ -28,7 +28,7 @@ models:
     to: {bucket}/scores
     retrain:
       workers: 1:2
-      train: {{epochs: 60, patience: 60}}
+      train: {{epochs: 30, patience: 30}}
 """
 
 
@@ -43,22 +43,24 @@ class Nodes:
             "RAY_AUTH_TOKEN": secrets.token_hex(),
         }
         self.address = f"http://127.0.0.1:{dashboard}"
-        self._start(
-            ["--head", "--port", self._port, "--dashboard-port", dashboard, "--temp-dir", self._temp, "--num-cpus=0"],
-            dashboard,
-        )
+        self._start(["--head", "--port", self._port, "--dashboard-port", dashboard, "--num-cpus=0"], dashboard)
 
     def _start(self, options, port):
         ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
         line = ["ray.scripts.scripts", "start", "--block", "--object-store-memory=200000000", *ports, *options]
-        line.append(f"--node-ip-address=127.0.0.{next(self._hosts)}")
+        host = next(self._hosts)
+        line += [f"--node-ip-address=127.0.0.{host}", f"--temp-dir={self._temp}/{host}"]
         quick = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "RAY_health_check_period_ms": "1000",
             "RAY_health_check_failure_threshold": "5",
         }
-        return self._cleanup.enter_context(processes.server(line, port, self._folder, self.env | quick))
+        return self._cleanup.enter_context(
+            processes.server(
+                line, port, self._folder, self.env | quick | {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "8"}
+            )
+        )
 
     def add(self):
         node = self._start([f"--address=127.0.0.2:{self._port}", "--num-cpus=1"], None)

@@ -1,0 +1,111 @@
+"""The workers' own path against the plain loop and the ceilings: `python -m benchmarks.gpu`.
+
+Needs neither Ray nor MLflow. Without a GPU it measures the same on the CPU.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow.dataset
+import torch
+
+from benchmarks import inputs
+from benchmarks.peers.common import BATCH, ROW_SHAPES, Job, values
+from heads.model import Model
+from heads.precision import Compute
+from pipelines.base.config import TrainSettings
+from pipelines.base.storage import Location
+from pipelines.data.cache_file import CacheFile
+from pipelines.data.discovery import discover
+from pipelines.data.specs import make_spec
+from pipelines.workers.checkpoint import RunFolder
+from pipelines.workers.device import claim_device
+from pipelines.workers.feature_reads import RowGroup, fetch
+from pipelines.workers.feed import Split
+from pipelines.workers.part_scorer import PartScorer, ScoreOptions
+from pipelines.workers.train_loop import TrainJob, TrainLoop
+
+FRAMES, WIDTH = ROW_SHAPES["danger"]
+SPEC = make_spec("danger", {"in_dim": WIDTH})
+
+
+def rate(rows: int, action: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
+    """Rows a second, after one run to warm up."""
+    stamps = []
+    for count in (1, repeats):
+        for _ in range(count):
+            action()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        stamps.append(time.perf_counter())
+    return rows * repeats / (stamps[1] - stamps[0])
+
+
+def plain_loop(action: str, rows: int, device: torch.device) -> float:
+    job = Job(action, "danger", "bf16", "", "")
+    head, dataset = (
+        job.head().to(device).train(action == "train"),
+        pyarrow.dataset.dataset(inputs.parquet("danger", rows)),
+    )
+    optimizer = torch.optim.AdamW(head.parameters(), 3e-4)
+
+    def epoch() -> None:
+        for batch in dataset.to_batches(batch_size=BATCH, batch_readahead=2, fragment_readahead=2):
+            features, labels = (torch.as_tensor(values(batch[name])).to(device) for name in job.columns[1:])
+            job.step(head, optimizer, features, labels) if action == "train" else job.score(head, features)
+
+    return rate(rows, epoch, device)
+
+
+def our_training(cache: Location, rows: int, device: torch.device, scratch: Location) -> float:
+    groups, sizes = [], []
+    for part in discover([cache]).parts:
+        with CacheFile(part.file) as file:
+            for index, _, size in file.groups(part):
+                groups.append(RowGroup(part.file, index, file.encoding))
+                sizes.append(size)
+    targets = {
+        "valid_frames": np.ones((rows, FRAMES), bool),
+        "danger": np.zeros((rows, FRAMES), np.float32),
+        "hazard": np.full(rows, -1),
+    }
+    counts = SPEC.loss_counts({name: torch.from_numpy(array) for name, array in targets.items()}).numpy()
+    places = np.repeat(np.arange(len(groups)), sizes), np.concatenate([np.arange(size) for size in sizes])
+    train = Split(groups, *places, targets, np.ones(rows, np.float32), counts)
+    nothing = Split([], places[0][:0], places[1][:0], {}, train.weights[:0], counts[:0])
+    job = TrainJob(SPEC, TrainSettings(), 3, BATCH, (FRAMES, WIDTH), train, nothing, RunFolder(scratch))
+    loop = TrainLoop(job, device, fetch)
+    loop.run()
+    return loop.position.history[-1]["rows_per_second"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=16384, help="a multiple of 256")
+    rows = parser.parse_args().rows
+    inputs.WORK.mkdir(exist_ok=True)
+    device, cache = claim_device(torch.get_num_threads(), gpu=True), Location.of(inputs.cached("danger", rows))
+    compute = Compute.choose(SPEC, device=device)
+    host = torch.randn(BATCH * FRAMES, WIDTH, dtype=compute.dtype, pin_memory=device.type == "cuda")
+    frames, weights = host.to(device, copy=True), torch.randn(1024, WIDTH, dtype=compute.dtype, device=device)
+    products = rate(BATCH, lambda: frames @ weights.T, device, 10)
+    with tempfile.TemporaryDirectory() as folder:
+        scorer = PartScorer(Model(SPEC, SPEC.build().state_dict()), "", ScoreOptions(), Location(folder))
+        figures = {
+            "ceiling: copy to the device": rate(BATCH, lambda: frames.copy_(host, non_blocking=True), device, 10),
+            "ceiling: wide products, scoring": products,
+            "ceiling: wide products, training": products / 2,
+            "score: plain loop": plain_loop("score", rows, device),
+            "score: one riskheads worker": rate(rows, lambda: scorer.run(discover([cache]).parts, device), device),
+            "train: plain loop": plain_loop("train", rows, device),
+            "train: riskheads, third epoch": our_training(cache, rows, device, Location(folder)),
+        }
+    print(f"| {torch.cuda.get_device_name() if device.type == 'cuda' else 'CPU'} | rows/s |\n|---|--:|")
+    print("\n".join(f"| {name} | {figure:,.0f} |" for name, figure in figures.items()))
+
+
+if __name__ == "__main__":
+    main()
