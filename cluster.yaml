@@ -27,6 +27,7 @@ available_node_types:
           Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
   gpu:
     # Spot is safe here: a lost node costs a scoring task, or training since its last checkpoint.
+    resources: {} # read from the instance type
     min_workers: 0
     max_workers: *max_workers
     node_config:

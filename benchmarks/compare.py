@@ -11,7 +11,7 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from statistics import median
 
@@ -89,8 +89,7 @@ def run_once(case: Case, rows: int) -> Measured:
     return measure([*RISKHEADS, *arguments, *shape, "--workspace", WORK / "workspace"], env)
 
 
-def run_case(case: Case, repeats: int) -> dict[str, object]:
-    runs = [[run_once(case, rows) for rows in case.rows] for _ in range(repeats)]
+def summary(case: Case, runs: list[list[Measured]]) -> dict[str, object]:
     # Only riskheads validates. Its validation rows cost time and earn no credit.
     passes = EPOCHS * (1 - VAL_SHARE * (case.who == "riskheads")) if case.action == "train" else 1
     few, many = (rows * passes for rows in case.rows)
@@ -102,7 +101,7 @@ def run_case(case: Case, repeats: int) -> dict[str, object]:
         "rows_per_second": rate,
         "startup_seconds": small - few / rate,
         "peak_gb": median(run[1].peak_gb for run in runs),
-        "seconds": [[round(one.seconds, 2) for one in run] for run in runs],
+        "runs": len(runs),
     }
 
 
@@ -138,6 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression, such as 'score danger: (riskheads|loop)'")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--add", action="store_true", help="add these runs to the earlier ones")
     options = parser.parse_args()
     WORK.mkdir(exist_ok=True)
     cases = [case for case in CASES if re.search(options.only, str(case))]
@@ -145,15 +145,24 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", DAFT, "daft"], check=True)
     if cases:
         prepare_workspace()
-    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    for case in cases:
-        results[str(case)] = run_case(case, options.repeats)
-        RESULTS.write_text(json.dumps(results, indent=1))
-        print(f"{case}: {results[str(case)]}", file=sys.stderr)
-    ordered = [results[str(case)] for case in CASES if str(case) in results]
-    print("| job | contender | rows/s | start-up, s | peak GB |\n|---|---|--:|--:|--:|")
+    runs = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    runs |= {} if options.add else {str(case): [] for case in cases}
+    for case in cases * options.repeats:  # round by round, so that a slow spell of the machine hits everyone
+        pair = [astuple(run_once(case, rows)) for rows in case.rows]
+        runs.setdefault(str(case), []).append(pair)
+        RESULTS.write_text(json.dumps(runs))
+        print(
+            case, f"{summary(case, [[Measured(*one) for one in pair]])['rows_per_second']:,.0f}", pair, file=sys.stderr
+        )
+    measured = {name: [[Measured(*one) for one in pair] for pair in pairs] for name, pairs in runs.items()}
+    ordered = [summary(case, measured[str(case)]) for case in CASES if measured.get(str(case))]
+    print("| job | contender | rows/s | start-up, s | peak GB | runs |\n|---|---|--:|--:|--:|--:|")
     for entry in ordered:
-        print("| {job} | {who} | {rows_per_second:,.0f} | {startup_seconds:.1f} | {peak_gb:.1f} |".format(**entry))
+        print(
+            "| {job} | {who} | {rows_per_second:,.0f} | {startup_seconds:.1f} | {peak_gb:.1f} | {runs} |".format(
+                **entry
+            )
+        )
     draw(ordered, WORK / "speed.png")
 
 

@@ -13,6 +13,7 @@ from heads.rows import Array
 
 RESAMPLES = 1000
 MAX_BUCKETS = 1000
+MIN_GROUPS = 10  # resampling fewer videos or customers overstates the confidence
 
 
 class MetricOptions(BaseModel):
@@ -73,11 +74,11 @@ class Metric:
     def baseline_draws(self) -> Array:
         return np.broadcast_to(self.baseline, self.draws.shape)
 
-    def summary(self) -> dict[str, float | str | None]:
-        """The figure, its 95% interval and its baseline; or why there is none."""
+    def summary(self, groups: int) -> dict[str, float | str | None]:
+        """The figure, its 95% interval (given enough `groups`) and its baseline; or why there is none."""
         if self.undefined:
             return {"title": self.title, "value": None, "undefined": self.undefined}
-        low, high = np.nanquantile(self.draws, [0.025, 0.975])
+        low, high = np.nanquantile(self.draws, [0.025, 0.975]) if groups >= MIN_GROUPS else (np.nan, np.nan)
         figures = {"value": self.draws[0], "low": low, "high": high, "baseline": self.baseline_draws[0]}
         return {"title": self.title} | {key: float(x) if np.isfinite(x) else None for key, x in figures.items()}
 

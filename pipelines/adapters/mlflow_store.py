@@ -71,7 +71,9 @@ class Store:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "riskheads")
         if not self.client.get_experiment_by_name(name):
             try:
-                self.client.create_experiment(name, self.artifacts)
+                self.client.create_experiment(
+                    name, self.artifacts, {"mlflow.experimentKind": "custom_model_development"}
+                )
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
                     raise

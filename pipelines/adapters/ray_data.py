@@ -66,7 +66,7 @@ def map_on_pool(
         compute=ray.data.ActorPoolStrategy(
             min_size=1, max_size=size, initial_size=size, max_tasks_in_flight_per_actor=2
         ),
-        batch_size=None,
+        batch_size=1,
         batch_format="pyarrow",
         num_cpus=0 if gpu_share else threads,
         num_gpus=gpu_share,

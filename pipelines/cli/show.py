@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from pipelines.base.text import figure
+from pipelines.base.text import figure, interval
 
 Result = dict[str, Any]
 
@@ -31,7 +31,8 @@ def _drift(drift: Result) -> str:
 
 
 def facts(out: Console, result: Result) -> None:
-    _lines(out, result | ({"drift": _drift(result["drift"])} if "drift" in result else {}))
+    drift = _drift(result["drift"]) if "drift" in result else None
+    _lines(out, result | {"drift": drift} | ({} if result.get("rows_rejected") else {"rejected": None}))
 
 
 def inspection(out: Console, result: Result) -> None:
@@ -45,21 +46,12 @@ def verdict(out: Console, result: Result) -> None:
 
 
 def evaluation(out: Console, result: Result) -> None:
-    def row(metric: Result) -> list[Any]:
+    defined = [metric for metric in result["details"].values() if metric["value"] is not None]
+    rows = ([metric["title"], metric["value"], interval(metric), metric["baseline"]] for metric in defined)
+    _table(out, [f"{result['model_name']}/{result['model_version']}", "value", "95% interval", "baseline"], rows)
+    for metric in result["details"].values():
         if metric["value"] is None:
-            return [metric["title"], None, f"undefined: {metric['undefined']}", None]
-        return [
-            metric["title"],
-            metric["value"],
-            f"{figure(metric['low'])} to {figure(metric['high'])}",
-            metric["baseline"],
-        ]
-
-    _table(
-        out,
-        [f"{result['model_name']}/{result['model_version']}", "value", "95% interval", "baseline"],
-        map(row, result["details"].values()),
-    )
+            out.print(f"{metric['title']} is undefined: {metric['undefined']}")
     if confusion := result["confusion"]:
         out.print()
         _table(
@@ -92,7 +84,7 @@ def models(out: Console, result: Result) -> None:
             ]
             for v in model["versions"]
         )
-        _table(out, ["version", "aliases", "head", "backbone", "val loss", "auroc", "avg precision"], rows)
+        _table(out, ["version", "aliases", "head", "backbone", "val loss", "auroc", "average precision"], rows)
         for move in model["promotions"]:
             evidence = move["evidence"]
             why = "forced" if evidence.get("forced") else ""

@@ -30,7 +30,8 @@ from pipelines.data.specs import blaming
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 MAX_CSV_BYTES = 2 << 30
-NOTHING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
+# How programs write an empty cell. Not "#N/A" or "n/a": as an event time, unknown would pass for "no event".
+NOTHING = ["", "NA", "NaN", "nan", "NULL", "null"]
 
 
 class LabelTable:

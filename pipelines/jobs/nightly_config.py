@@ -5,11 +5,11 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipelines.base.config import MAX_REJECTS, Settings, TrainConfig, read_config, validate
 from pipelines.base.errors import UsageError
-from pipelines.base.model_ref import NAME
+from pipelines.base.model_ref import checked_name
 
 DATE_FIELD = "{date}"
 OneOrMany = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -31,7 +31,7 @@ class Retrain(TrainConfig):
 
 
 class ModelNight(Settings):
-    name: str = Field(pattern=f"^{NAME}$")
+    name: Annotated[str, AfterValidator(checked_name)]
     head: str | None = None
     sources: OneOrMany = ()
     cache: str | None = None

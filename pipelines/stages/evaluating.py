@@ -126,9 +126,10 @@ def _slice_names(table: pa.Table, column: str) -> pa.Array:
     return names.fill_null("(none)")
 
 
-def figures(assessment: Assessment) -> dict[str, Any]:
-    details = {name: metric.summary() for name, metric in assessment.metrics.items()}
-    return {"metrics": {name: detail["value"] for name, detail in details.items()}, "details": details}
+def figures(assessment: Assessment, groups: Array) -> dict[str, Any]:
+    count = len(np.unique(groups))
+    details = {name: metric.summary(count) for name, metric in assessment.metrics.items()}
+    return {"groups": count, "metrics": {name: detail["value"] for name, detail in details.items()}, "details": details}
 
 
 def evaluate(session: Session, version: Version, request: EvaluateRequest) -> dict[str, Any]:
@@ -144,8 +145,7 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> di
             "run_id": run.id,
             "data": str(data),
             **judged.counts,
-            "groups": len(np.unique(judged.groups)),
-            **figures(assessment),
+            **figures(assessment, judged.groups),
             "confusion": assessment.confusion,
             "bands": value_counts(judged.scores[BAND]),
             "by": request.by,
@@ -177,6 +177,6 @@ def _slices(judged: Judged, spec: HeadSpec, request: EvaluateRequest) -> dict[st
         for code, name in enumerate(encoded.dictionary.to_pylist())
     }
     return {
-        name: {"rows": len(rows), **figures(judged.assess(spec, request.metrics, rows))}
+        name: {"rows": len(rows), **figures(judged.assess(spec, request.metrics, rows), judged.groups[rows])}
         for name, rows in sorted(members.items())
     }

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from heads.metrics.bootstrap import MIN_GROUPS
 from pipelines.adapters.registry import Version
 from pipelines.base.errors import DataError, PromotionRefused, UsageError
 from pipelines.base.model_ref import CHAMPION, ModelRef
@@ -13,7 +14,6 @@ from pipelines.stages.evaluating import EvaluateRequest, judge
 from pipelines.stages.session import Session
 
 CONFIDENCE = 0.95
-MIN_GROUPS = 10  # resampling fewer videos or customers overstates the confidence
 PROMOTION, ROLLBACK = "promotion", "rollback"
 
 

@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 
 from heads.metrics.bootstrap import Chart
-from pipelines.base.text import figure
+from pipelines.base.text import figure, interval
 from pipelines.data.bundle import Bundle
 
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#7c3aed")
@@ -30,7 +30,7 @@ STYLE: dict[Any, Any] = {
 def render(template: str, **values: Any) -> str:
     loader = jinja2.PackageLoader("pipelines.stages")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    pages.filters["figure"] = figure
+    pages.filters.update(figure=figure, interval=interval)
     return pages.get_template(template).render(written=time.strftime("%Y-%m-%d %H:%M %Z"), **values)
 
 

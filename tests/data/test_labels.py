@@ -144,5 +144,6 @@ def test_what_counts_as_seen():
 
 def test_an_event_time_is_a_number_or_empty(tmp_path):
     assert len(labelled(tmp_path, "id,time_of_event\n01,3.1\n01,3.10\n", CLIPS, DANGER).positions) == 1
-    with pytest.raises(DataError, match=r"must be in seconds.*'3\.1s'"):
-        labelled(tmp_path, "id,time_of_event\n01,3.1s\n", CLIPS, DANGER)
+    for cell in ("3.1s", "#N/A"):
+        with pytest.raises(DataError, match=f"must be in seconds.*'{cell}'"):
+            labelled(tmp_path, f"id,time_of_event\n01,{cell}\n", CLIPS, DANGER)

@@ -45,9 +45,14 @@ def test_copies_within_a_group_add_no_confidence():
 
 
 def test_one_class_gives_a_reason_and_no_figure():
-    summary = Ranking(np.linspace(0, 1, 9), np.zeros(9, bool), Resamples(np.arange(9))).auroc("AUROC").summary()
+    summary = Ranking(np.linspace(0, 1, 9), np.zeros(9, bool), Resamples(np.arange(9))).auroc("AUROC").summary(20)
     assert summary["value"] is None
     assert "0 of 9 are positive" in summary["undefined"]
+
+
+def test_too_few_groups_give_no_interval():
+    summary = Ranking(np.arange(8.0), np.arange(8) > 2, Resamples(np.zeros(8))).auroc("AUROC").summary(1)
+    assert (summary["value"], summary["low"], summary["high"]) == (1, None, None)
 
 
 def anticipation(score_at, frames=8, start=4.0):
@@ -60,7 +65,7 @@ def anticipation(score_at, frames=8, start=4.0):
     scores = pa.table({"danger": clip, "frame_danger": tensor_to_lists(np.repeat(clip[:, None], frames, 1))})
     targets = spec.targets(table, Problems(len(table))).arrays
     found = spec.assess(scores, targets, Resamples(np.arange(len(last)) // len(ends)), MetricOptions())
-    return {name: metric.summary()["value"] for name, metric in found.metrics.items()}
+    return {name: metric.summary(20)["value"] for name, metric in found.metrics.items()}
 
 
 @pytest.mark.parametrize(("frames", "start"), [(8, 4.0), (30, 4.0), (8, 2.0)])

@@ -63,7 +63,8 @@ class Nodes:
         )
 
     def add(self):
-        node = self._start([f"--address=127.0.0.2:{self._port}", "--num-cpus=1"], None)
+        """Its GPU is only a label, which has Ray place the work as it would on real ones."""
+        node = self._start([f"--address=127.0.0.2:{self._port}", "--num-cpus=1", "--num-gpus=1"], None)
         until(lambda: family(node, "ray::RuntimeEnvAgent"), while_running=node)
         return node
 
