@@ -86,6 +86,8 @@ def run_once(case: Case, rows: int) -> Measured:
         "train": ["train", head, data, "--name", f"run-{os.urandom(4).hex()}", *(f"--set={s}" for s in settings)],
     }[case.action]
     shape = ["--shape", ",".join(map(str, ROW_SHAPES[case.kind]))] if case.variant == "direct" else []
+    # The default layout for a large input. Unasked, the small one would skip Ray, and the two would not compare.
+    arguments += [] if case.action == "train" else [f"--workers={os.cpu_count()}"]
     return measure([*RISKHEADS, *arguments, *shape, "--workspace", WORK / "workspace"], env)
 
 

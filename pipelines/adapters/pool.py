@@ -17,7 +17,7 @@ from pipelines.data.part import Part
 from pipelines.workers.device import claim_device
 
 R = TypeVar("R", covariant=True)
-IN_PROCESS_BYTES = 256 << 20
+IN_PROCESS_BYTES = 1 << 30
 # The head waits for data on a GPU, so several readers share one.
 MAX_WORKERS_PER_GPU = 4
 

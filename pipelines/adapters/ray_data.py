@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -15,10 +16,12 @@ from ray.data.block import BlockMetadata
 
 from pipelines.adapters.ray_cluster import not_shared
 from pipelines.base.errors import explain
+from pipelines.base.storage import is_remote_failure
 from pipelines.workers.feature_reads import Read, fetch
 
+RETRY_PAUSES = (2, 20)
 READS_PER_TASK = 4
-STREAM_BUFFER_BYTES = 256 << 20
+STREAM_BUFFER_BYTES = 512 << 20
 
 
 def _configure(ordered: bool) -> ray.data.DataContext:
@@ -46,12 +49,23 @@ class _Pooled:
             try:
                 if self._unseen:
                     raise not_shared(self._unseen[0], socket.gethostname())
-                outcome = self._worker.run(parts, self._device)
+                outcome = self._run(parts)
             except Exception as error:
                 if not (outcome := explain(error)):
                     raise
             outcomes.append(ray.cloudpickle.dumps((index, outcome)))
         return pa.table({"outcome": outcomes})
+
+    def _run(self, parts: Any) -> Any:
+        """One bad moment of an object store must not end a night's run. Tasks are safe to repeat."""
+        for pause in RETRY_PAUSES:
+            try:
+                return self._worker.run(parts, self._device)
+            except OSError as error:
+                if not is_remote_failure(error):
+                    raise
+                time.sleep(pause)
+        return self._worker.run(parts, self._device)
 
 
 def map_on_pool(
@@ -91,7 +105,6 @@ class _Planned(ray.data.Datasource):  # type: ignore[misc]
 def stream_features(reads: Sequence[Read], readers: int) -> Iterator[pa.Table]:
     """Read on this node, in order. The tasks claim no core, so training workers can't starve them."""
     context = _configure(ordered=True)
-    context.target_max_block_size = 16 << 20
     context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
         object_store_memory=STREAM_BUFFER_BYTES
     )

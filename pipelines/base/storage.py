@@ -201,6 +201,11 @@ class Location:
             self.filesystem.delete_dir(self.path)
 
 
+def is_remote_failure(error: BaseException) -> bool:
+    """pyarrow raises a bare OSError both for a damaged file and for a store that fails to answer."""
+    return "AWS Error" in str(error) or "google::cloud" in str(error)
+
+
 def age(info: fs.FileInfo, now: float) -> float:
     return float(now - info.mtime_ns / 1e9)
 

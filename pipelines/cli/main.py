@@ -156,7 +156,8 @@ def train(
     def run(session: "Session") -> Result:
         chosen, count = settings.train_config(config, overrides or []), settings.Workers.parse(workers)
         from pipelines.data.specs import make_spec
-        from pipelines.stages.training import TrainRequest, train
+        from pipelines.stages.training import train
+        from pipelines.stages.training_plan import TrainRequest
 
         spec, read = make_spec(head, chosen.head), _reading(column, shape, backbone, max_rejects)
         return train(
@@ -376,15 +377,15 @@ def submit(
 ) -> None:
     """Run a command on a cluster as a Ray job, stream its log and return its exit code."""
     arguments = command[1:] if command[0] == "riskheads" else command
+    commands = context.find_root().command.commands  # type: ignore[attr-defined]
+    if not arguments or arguments[0] not in commands.keys() - {"submit"}:
+        raise typer.BadParameter(f"start with one of: {', '.join(commands)}", param_hint="COMMAND")
+    sent = commands[arguments[0]]
+    given = sent.make_context(arguments[0], arguments[1:]).params
 
     def run() -> Result:
         from pipelines.jobs.submit import Command, submit
 
-        commands = context.find_root().command.commands  # type: ignore[attr-defined]
-        if not arguments or arguments[0] not in commands.keys() - {"submit"}:
-            raise UsageError("What follows -- must start with a command.", f"Choose from: {', '.join(commands)}.")
-        sent = commands[arguments[0]]
-        given = sent.make_context(arguments[0], arguments[1:]).params
         values = (given[parameter.name] for parameter in sent.params if parameter.metavar in o.PLACES)
         paths = [path for value in values if value for path in ([value] if isinstance(value, str) else value)]
         line = [*arguments, "--json"] if as_json and not given["as_json"] else arguments

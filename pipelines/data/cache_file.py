@@ -118,9 +118,11 @@ class CacheFile:
     def groups(self, part: Part) -> Iterator[tuple[int, int, int]]:
         return overlapping_groups(self._parquet.metadata, part)
 
-    def columns(self, group: int, names: list[str]) -> pa.Table:
+    def columns(self, group: int | None, names: list[str]) -> pa.Table:
+        """Of one row group, or of all."""
+        groups = range(self._parquet.num_row_groups) if group is None else [group]
         with reading(self.file):
-            return self._parquet.read_row_group(group, names, use_threads=False).replace_schema_metadata()
+            return self._parquet.read_row_groups(groups, names, use_threads=False).replace_schema_metadata()
 
     def features(self, group: int) -> np.ndarray[Any, np.dtype[np.uint8]]:
         """[N, bytes a row]. Verified by the footer's hash, in a tenth of the time that page checksums take."""

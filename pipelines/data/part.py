@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from pipelines.base.errors import DataError
-from pipelines.base.storage import Location, digest
+from pipelines.base.storage import Location, digest, is_remote_failure
 
 # Opening a file costs about as much as reading this much of one.
 FILE_OVERHEAD_BYTES = 256 << 10
@@ -59,7 +59,7 @@ def reading(file: Location, *malformed: type[BaseException]) -> Iterator[None]:
         yield
     except (OSError, pa.ArrowException, *malformed) as error:
         gone = isinstance(error, FileNotFoundError | PermissionError)
-        if not gone and (getattr(error, "errno", None) or "AWS Error" in str(error) or isinstance(error, MemoryError)):
+        if not gone and (getattr(error, "errno", None) or is_remote_failure(error) or isinstance(error, MemoryError)):
             raise
         cause = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip().partition("\n")[0]
         raise DataError(

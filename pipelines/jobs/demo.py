@@ -17,6 +17,7 @@ from pipelines.data.specs import make_spec
 from pipelines.jobs import demo_data
 from pipelines.stages import evaluating, importing, promoting, scoring, training
 from pipelines.stages.session import Session
+from pipelines.stages.training_plan import TrainRequest
 
 WORKSPACE = "workspace"
 NIGHTLY = """\
@@ -75,9 +76,7 @@ def _run(session: Session, folder: Location, example: Example) -> dict[str, Any]
             file.write(to_parquet(example.generate(seed)))
     importing.import_sources(session, spec, [past], cache, ReadOptions())
     count = min(2, max(session.cluster.capacity().gpus or session.cluster.capacity().cpus, 1))
-    request = training.TrainRequest(
-        name, spec, TrainSettings(epochs=10, batch_size=64), cache, workers=Workers(count, count)
-    )
+    request = TrainRequest(name, spec, TrainSettings(epochs=10, batch_size=64), cache, workers=Workers(count, count))
     version = session.registry.resolve(ModelRef(name, training.train(session, request)["model_version"]))
     if not promoting.champion_of(session, name):
         promoting.promote(session, version, evaluating.EvaluateRequest(new))

@@ -21,6 +21,7 @@ from pipelines.jobs.nightly_config import DATE_FIELD, ModelNight, today
 from pipelines.stages import importing, promoting, publishing, scoring, training
 from pipelines.stages.evaluating import EvaluateRequest
 from pipelines.stages.session import Session
+from pipelines.stages.training_plan import TrainRequest, check_inputs
 from pipelines.workers.part_scorer import ScoreOptions
 
 
@@ -62,12 +63,12 @@ class Night:
             )
         return make_spec(champion.kind, champion.inherited() | options)
 
-    def _train_request(self) -> training.TrainRequest | None:
+    def _train_request(self) -> TrainRequest | None:
         if not (retrain := self._retrain):
             return None
         data = self._at(retrain.data) if retrain.data else self._cache or self.request.data
         val, labels = (self._at(path) if path else None for path in (retrain.val, retrain.labels))
-        return training.TrainRequest(
+        return TrainRequest(
             self.config.name, self._spec(), retrain.train, data, val, labels, Workers.parse(retrain.workers), self._read
         )
 
@@ -98,7 +99,7 @@ class Night:
         gate = self._at(self._retrain.promote_on) if self._retrain.promote_on else None
         for location in filter(None, (request.data, request.val, gate)):
             if not any(location.contains(cache) for cache in filled_tonight):
-                training.check_inputs(replace(request, data=location, val=None, labels=None))
+                check_inputs(replace(request, data=location, val=None, labels=None))
 
     @property
     def fills(self) -> list[Location]:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
+from heads.rows import Array
 from heads.specs import HeadSpec
 from pipelines.adapters.pool import run_tasks
 from pipelines.base.config import Workers
@@ -15,7 +17,9 @@ from pipelines.base.errors import UsageError
 from pipelines.base.storage import DAY, Location, age, digest, in_threads
 from pipelines.data.cache import Cache, Record
 from pipelines.data.cache_appender import layout_of
+from pipelines.data.cache_file import CacheFile
 from pipelines.data.discovery import Data, discover
+from pipelines.data.keys import count_repeats, quick_hashes
 from pipelines.data.part import Part, pack
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader, fit_to_data
@@ -78,9 +82,20 @@ def import_sources(
         "sources_unchanged": len({part.file for part in data.parts if not part.cached}) - imported,
         "rows_in": rows_in,
         "rows_imported": converted.rows,
+        "rows_repeated": _count_repeats(spec, cache, converted.record),
         "rows_rejected": len(converted.rejected),
         "rejected": str(rejected) if rows_in else None,
     }
+
+
+def _count_repeats(spec: HeadSpec, cache: Cache, record: Record) -> int:
+    """Among the rows of this import; `inspect` counts them across the whole cache."""
+
+    def hashes(name: str) -> Array:
+        with CacheFile(cache.root / name) as file:
+            return quick_hashes(file.columns(None, spec.key_columns(file.small_columns)))
+
+    return count_repeats(np.concatenate([np.empty(0, np.uint64), *in_threads(hashes, record.files)]))
 
 
 def convert(session: Session, importer: Importer, parts: list[Part], workers: Workers | None = None) -> Converted:

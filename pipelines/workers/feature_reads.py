@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipelines.base.errors import explain
+from pipelines.base.errors import DataError
 from pipelines.base.storage import Location
 from pipelines.data.cache_file import CacheFile, Encoding
 
@@ -27,19 +27,20 @@ class Read:
 
 
 def fetch(reads: Sequence[Read]) -> Iterator[pa.Table]:
-    """A one-row table for each read: the wanted rows' bytes, or the error, which would not survive as one."""
+    """A one-row table for each read, with the wanted rows' bytes.
+
+    Bad data is reported in a table too: raised, it would be retried as a failing network is.
+    """
     try:
         for location, of_file in groupby(reads, lambda read: read.group.file):
             with CacheFile(location) as file:
                 for read in of_file:
                     raw = file.features(read.group.index)[read.rows]
                     buffers = [None, pa.py_buffer(np.array([0, raw.size])), pa.py_buffer(raw)]
-                    yield _table(pa.Array.from_buffers(pa.large_binary(), 1, buffers), None, 0)
-    except Exception as error:
-        if not (expected := explain(error)):
-            raise
-        yield _table(pa.nulls(1, pa.large_binary()), str(expected), expected.exit_code)
+                    yield _table(pa.Array.from_buffers(pa.large_binary(), 1, buffers), None)
+    except DataError as error:
+        yield _table(pa.nulls(1, pa.large_binary()), str(error))
 
 
-def _table(content: pa.Array, error: str | None, exit_code: int) -> pa.Table:
-    return pa.table({"bytes": content, "error": pa.array([error], pa.string()), "exit_code": [exit_code]})
+def _table(content: pa.Array, error: str | None) -> pa.Table:
+    return pa.table({"bytes": content, "error": pa.array([error], pa.string())})

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from heads.precision import Compute
 from heads.rows import Array, Arrays
-from pipelines.base.errors import DataError, RiskheadsError
+from pipelines.base.errors import DataError
 from pipelines.data.reader import as_tensor
 from pipelines.workers.epoch_plan import EMPTY, Batches
 from pipelines.workers.feature_reads import Read, RowGroup
@@ -94,9 +94,9 @@ class Feed:
     def _fill(self, features: Tensor, reads: list[Read], arriving: Iterator[tuple[pa.Scalar, ...]]) -> None:
         start = 0
         for read in reads:
-            content, error, exit_code = next(arriving)
+            content, error = next(arriving)
             if error.is_valid:
-                raise (DataError if exit_code.as_py() == DataError.exit_code else RiskheadsError)(error.as_py())
+                raise DataError(error.as_py())
             rows = self._compute.upload(as_tensor(np.frombuffer(content.as_buffer(), np.uint8), read.group.encoding))
             place = features[start : start + len(rows)]
             place[:, : rows.shape[1]] = rows

@@ -22,14 +22,17 @@ class Peers:
         dist.all_gather_object(values, value)
         return values
 
-    def together(self, action: Callable[[], T]) -> T:
-        """Run `action`. An expected error on any rank is raised on all, so that none is left waiting."""
+    def together(self, action: Callable[[], T], retry_io: bool = False) -> T:
+        """Run `action`. An expected error on any rank is raised on all, so that none is left waiting.
+
+        With `retry_io`, a storage failure is left to bring this rank down, which restarts the run.
+        """
         result: Any = None
         expected = None
         try:
             result = action()
         except Exception as error:
-            if not (expected := explain(error)):
+            if (retry_io and isinstance(error, OSError)) or not (expected := explain(error)):
                 raise
         if failure := next(filter(None, self.gather(expected)), None):
             raise failure

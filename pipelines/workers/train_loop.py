@@ -126,7 +126,7 @@ class TrainLoop:
 
     def _loaded(self, feed: Feed, plan: Sequence[Batches]) -> Iterator[Window]:
         windows = feed.windows(plan)
-        while window := self.peers.together(partial(next, windows, None)):
+        while window := self.peers.together(partial(next, windows, None), retry_io=True):
             yield window
 
     def _total(self, sums: Tensor, phase: str) -> np.ndarray:
@@ -154,12 +154,15 @@ class TrainLoop:
                 features, targets = window.batch(step)
                 with torch.no_grad():
                     logits = self.learner.losses.logits(features, targets)
+                self._report(min(1, (len(self.position.history) + 1) / self.job.epochs))
                 yield window, step, logits, targets
 
     def _report(self, done: float) -> None:
         if self.peers.rank == 0 and time.monotonic() >= self._next_report:
             with suppress(OSError):  # only the display suffers; a checkpoint reports the cause
-                self.job.folder.progress.write_json({"done": done, "history": self.position.history})
+                self.job.folder.progress.write_json(
+                    {"done": done, "history": self.position.history, "time": time.time()}
+                )
             self._next_report = time.monotonic() + 1
 
     def _checkpoint_if_due(self) -> None:

@@ -212,3 +212,8 @@ def test_a_column_mapping_is_applied_or_refused_but_never_ignored(session, tmp_p
             read("danger", data, columns={"video_id": "vdi"})
     with pytest.raises(DataError, match="imported without --column valid_frames=mask"):
         read("danger", "cache", columns={"valid_frames": "mask"})
+
+
+def test_repeated_keys_are_counted(session, tmp_path):
+    write(tmp_path / "a.parquet", clips(4) | {"clip_id": ["a", "b", "a", "a"]})
+    assert import_(session, "danger", "a.parquet", "cache")["rows_repeated"] == 2

@@ -53,3 +53,9 @@ def test_newer_formats_are_refused(stored, tmp_path):
     make_newer(tmp_path / "workspace/workspace.json")
     with pytest.raises(DataError, match="format version 99"):
         Session(at("workspace")).registry.names()
+
+
+def test_the_store_is_backed_up_and_migrated_for_another_mlflow(stored, tmp_path):
+    (tmp_path / "workspace/mlflow/ready").write_text("3.0.0")
+    assert stored.registry.names() == ["danger", "probability"]
+    assert (tmp_path / "workspace/mlflow/mlflow-3.0.0.db.backup").exists()

@@ -13,7 +13,7 @@ from pipelines.base.config import TrainSettings
 from pipelines.base.errors import DataError, RiskheadsError
 from pipelines.data import cache_file
 from pipelines.data.specs import make_spec
-from pipelines.stages import training
+from pipelines.stages.training_plan import TrainRequest, check_inputs, prepare
 from pipelines.workers import checkpoint, train_loop
 from pipelines.workers.checkpoint import RunFolder
 from pipelines.workers.feature_reads import fetch
@@ -32,8 +32,8 @@ def make_job(session, tmp_path, monkeypatch):
     def make(head, rows, options=None, **settings):
         name = f"run{len(list(tmp_path.glob('*.parquet')))}"
         data, spec = at(write(tmp_path / f"{name}.parquet", rows)), make_spec(head, options or {})
-        request = training.TrainRequest(name, spec, TrainSettings(**{"precision": "fp32"} | settings), data)
-        return training.prepare(session, request, training.check_inputs(request), RunFolder(at(name)), "0" * 32).job
+        request = TrainRequest(name, spec, TrainSettings(**{"precision": "fp32"} | settings), data)
+        return prepare(session, request, check_inputs(request), RunFolder(at(name)), "0" * 32).job
 
     return make
 

@@ -1,0 +1,121 @@
+"""From a request to train to the job that workers run: inputs checked, rows split, defaults chosen."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from heads.rows import Array
+from heads.specs import HeadSpec
+from pipelines.base.config import TrainSettings, Workers
+from pipelines.base.errors import DataError
+from pipelines.base.model_ref import checked_name
+from pipelines.base.progress import warn
+from pipelines.base.storage import Location
+from pipelines.data import keys
+from pipelines.data.discovery import Data, discover
+from pipelines.data.label_table import LabelTable
+from pipelines.data.read_options import ReadOptions
+from pipelines.data.reader import fit_to_data, require_backbone
+from pipelines.data.rejects import join_rejects, settle_rejects
+from pipelines.data.specs import blaming
+from pipelines.stages.session import Session
+from pipelines.stages.training_data import build_index, class_weights
+from pipelines.workers.checkpoint import RunFolder
+from pipelines.workers.train_loop import TrainJob
+
+STEPS_PER_EPOCH, BATCH_SIZES = 64, (16, 1024)
+STEPS_PER_RUN, EPOCHS = 20_000, (5, 40)
+
+
+@dataclass(frozen=True)
+class TrainRequest:
+    name: str
+    spec: HeadSpec
+    settings: TrainSettings
+    data: Location
+    val: Location | None = None
+    labels: Location | None = None
+    workers: Workers | None = None
+    read: ReadOptions = field(default_factory=ReadOptions)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    spec: HeadSpec
+    backbone: str | None
+    data: dict[str, Data]  # by role
+    labels: LabelTable | None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    job: TrainJob
+    seen: Array
+    groups: tuple[Array, Array]  # of the training rows, and of the validation rows
+    counts: dict[str, int]
+
+
+def check_inputs(request: TrainRequest) -> Inputs:
+    checked_name(request.name)
+    spec, backbone, data = request.spec, None, {}
+    class_weights(spec, request.settings, np.empty(0, int))
+    for role, root in {"training": request.data, "validation": request.val}.items():
+        if root:
+            data[role] = discover([root])
+            spec, found = fit_to_data(spec, data[role], request.read)
+            require_backbone(root, found, backbone)
+            backbone = backbone or found
+    return Inputs(spec, backbone, data, LabelTable(request.labels, spec, request.read) if request.labels else None)
+
+
+def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: RunFolder, identity: str) -> Prepared:
+    spec, settings = inputs.spec, request.settings
+    indexes = [
+        build_index(session, spec, data, inputs.labels, request.read, folder.root / role)
+        for role, data in inputs.data.items()
+    ]
+    rejected = join_rejects(spec, (table for index in indexes for table in index.rejected))
+    rows_in = sum(index.rows_in for index in indexes)
+    settle_rejects(rejected, rows_in, request.read.max_rejects, session.workspace.rejected(identity), request.data)
+    for index, data in zip(indexes, inputs.data.values(), strict=True):
+        index.labelled.require_some(spec, data)
+    train, val = indexes[0], indexes[-1]
+    shares = (0.0, 0.0) if request.val else (settings.val_share, settings.test_share)
+    side = keys.sides(train.labelled.identities["group"], *shares)
+    train_rows = np.flatnonzero(side == keys.TRAIN)
+    val_rows = np.arange(len(val.row_group_of)) if request.val else np.flatnonzero(side == keys.VAL)
+    if not len(train_rows):
+        raise DataError(
+            f"None of the {len(side)} labelled rows falls on the training side.", "Add data, or give --val."
+        )
+    if not len(val_rows):
+        warn("no row falls on the validation side, so there is no early stopping or calibration; give --val")
+    trained, validated = (
+        index.labelled.identities["marks"][rows] for index, rows in ((train, train_rows), (val, val_rows))
+    )
+    if leaked := int(keys.is_seen(val.labelled.identities["probes"][val_rows], trained).sum()):
+        warn(f"{leaked:,} validation rows are also trained on, which flatters the validation loss")
+    if repeats := keys.count_repeats(train.labelled.identities["marks"][:, 0]):
+        warn(f"{repeats:,} rows repeat the key of an earlier row; all are used")
+
+    weights = class_weights(spec, settings, spec.class_of(train.labelled.targets)[train_rows])
+    batch_size = settings.batch_size or int(
+        np.clip(2 ** round(math.log2(len(train_rows) / STEPS_PER_EPOCH)), *BATCH_SIZES)
+    )
+    epochs = settings.epochs or int(np.clip(STEPS_PER_RUN * batch_size // len(train_rows), *EPOCHS))
+    row_shape = max(group.encoding.shape for index in indexes for group in index.row_groups)
+    splits = (train.split(spec, train_rows, weights), val.split(spec, val_rows, weights))
+    with blaming(request.data):
+        for warning in spec.review(splits[0].targets, splits[1].targets):
+            warn(warning)
+    counts = {
+        "rows_train": len(train_rows),
+        "rows_val": len(val_rows),
+        "rows_test": int((side == keys.TEST).sum()),
+        "rows_unlabelled": sum(index.labelled.rows_unlabelled for index in indexes),
+        "rows_rejected": len(rejected),
+    }
+    groups = (train.labelled.identities["group"][train_rows], val.labelled.identities["group"][val_rows])
+    job = TrainJob(spec, settings, epochs, batch_size, row_shape, *splits, folder)
+    return Prepared(job, np.unique(np.concatenate([trained, validated])), groups, counts)
