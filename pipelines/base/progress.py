@@ -30,7 +30,7 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
         with Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as bar:
             task = bar.add_task(title, total=1, detail="")
             yield lambda done, detail: bar.update(task, completed=done, detail=detail)
-            bar.update(task, completed=1)
+            bar.update(task, completed=1, detail="")
         return
     note(title)
     last = time.monotonic()

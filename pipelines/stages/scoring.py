@@ -35,6 +35,7 @@ def check_places(session: Session, request: ScoreRequest) -> None:
     for other in (request.data, session.workspace.root):
         if request.out.contains(other) or (other == request.data and other.contains(request.out)):
             raise UsageError(f"The output {request.out} overlaps {other}.", "Publish to a folder of its own.")
+    request.out.require_writable()
     publishing.published_by(request.out)
 
 

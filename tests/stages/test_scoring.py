@@ -139,7 +139,7 @@ def test_bad_data_leaves_the_earlier_result(session, model, tmp_path, spoil, cau
 
 def test_no_file_of_the_users_is_replaced(session, model, tmp_path):
     mine = write(tmp_path / "theirs/scores.parquet", clips())
-    for out in ("theirs", mine, "in", "in/scores", "."):
+    for out in ("theirs", mine, "in", "in/scores", ".", mine / "below a file"):
         with pytest.raises(UsageError):
             score(session, model, "in", out)
     assert pq.read_table(mine).column_names == list(clips())
