@@ -50,7 +50,10 @@ def small_jobs() -> Timings:
 
 def incremental() -> Timings:
     cache = shutil.copytree(
-        inputs.cached("danger", 34816), SCRATCH / "cache", copy_function=os.symlink, ignore=shutil.ignore_patterns("swept")
+        inputs.cached("danger", 34816),
+        SCRATCH / "cache",
+        copy_function=os.symlink,
+        ignore=shutil.ignore_patterns("swept"),
     )
     inputs.warm(cache)
     score = partial(riskheads, "score", "danger/1", cache, "--to", SCRATCH / "out")
