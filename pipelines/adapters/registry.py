@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,8 @@ def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
 class Registry:
     def __init__(self, store: Store) -> None:
         self._client = store.client
+        # Versions never change, and a night asks for the same champion and challenger at several steps.
+        self._download = lru_cache(maxsize=2)(self._fetch)
 
     @mlflow_errors()
     def names(self) -> list[str]:
@@ -115,13 +118,15 @@ class Registry:
     @mlflow_errors()
     def download(self, version: Version) -> Bundle:
         """Reads data files only: no code from the registry runs."""
-        source = self._client.get_model_version_download_uri(version.name, str(version.number))
         if not version.summary:
             raise UsageError(f"{version} was not made by riskheads.", "Adopt its weights with `riskheads register`.")
+        return self._download(version.name, version.number)
+
+    def _fetch(self, name: str, number: int) -> Bundle:
+        source = self._client.get_model_version_download_uri(name, str(number))
         with tempfile.TemporaryDirectory() as folder:
-            return Bundle.load(
-                Path(mlflow.artifacts.download_artifacts(f"{source}/{BUNDLE_PATH}", dst_path=folder)), version
-            )
+            files = mlflow.artifacts.download_artifacts(f"{source}/{BUNDLE_PATH}", dst_path=folder)
+            return Bundle.load(Path(files), ModelRef(name, number))
 
     @mlflow_errors()
     def find(self, name: str, identity: str) -> Version | None:
