@@ -80,6 +80,12 @@ def write(path, columns, **options):
     return path
 
 
+def write_and_interrupt(file):
+    with file.staged() as staged:
+        staged.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+
 def read(head, path, **options):
     """Every accepted row's other columns and features, and every rejected row's reason by id."""
     data, read_options = discover([at(path)]), ReadOptions(**options)

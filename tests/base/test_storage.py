@@ -6,20 +6,15 @@ import pytest
 from pipelines.base.errors import UsageError
 from pipelines.base.storage import DAY, in_threads, read_ahead
 from pipelines.base.workspace import Workspace
-from tests.support import at, names_in
+from tests.support import at, names_in, write_and_interrupt
 
 
 def test_a_failed_write_leaves_the_earlier_file_and_nothing_else(tmp_path):
     file = at(tmp_path / "file")
     file.write(b"earlier")
 
-    def fail_halfway():
-        with file.staged() as staged:
-            staged.write_bytes(b"half")
-            raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
-        fail_halfway()
+        write_and_interrupt(file)
     assert (file.read(), names_in(tmp_path)) == (b"earlier", ["file"])
 
 

@@ -10,7 +10,7 @@ from pipelines.base.storage import in_threads
 from pipelines.data.discovery import discover
 from pipelines.data.rejects import to_parquet
 from pipelines.stages.session import Session
-from tests.support import as_table, at, clips, import_, read, register, score, write
+from tests.support import as_table, at, clips, import_, read, register, score, write, write_and_interrupt
 
 pytestmark = pytest.mark.ray
 
@@ -46,13 +46,8 @@ def test_a_failed_write_leaves_the_earlier_object(bucket):
     file = at(f"{bucket}/file")
     file.write(b"earlier")
 
-    def fail_halfway():
-        with file.staged() as staged:
-            staged.write_bytes(b"half")
-            raise KeyboardInterrupt
-
     with pytest.raises(KeyboardInterrupt):
-        fail_halfway()
+        write_and_interrupt(file)
     assert file.read() == b"earlier"
 
 
