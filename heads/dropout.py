@@ -12,4 +12,5 @@ class Dropout(nn.Dropout):
             return super().forward(input)
         words = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         draws = words.view(torch.int16)[: input.numel()].view(input.shape)
-        return input * (draws >= round(self.p * 2**16) - 2**15) / (1 - self.p)
+        kept = torch.ge(draws, round(self.p * 2**16) - 2**15, out=draws)  # integers convert faster than booleans
+        return input * kept.to(input.dtype).div_(1 - self.p)

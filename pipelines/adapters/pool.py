@@ -1,10 +1,12 @@
 """Run a worker over tasks: on Ray, or right here when starting Ray would take longer than the work."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
 from queue import Empty, Queue
 from threading import Thread
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -15,15 +17,14 @@ from pipelines.base.progress import progress
 from pipelines.base.storage import Location
 from pipelines.data.part import Part
 from pipelines.workers.device import claim_device
+from pipelines.workers.task import Worker, run_task
 
-R = TypeVar("R", covariant=True)
-IN_PROCESS_BYTES = 1 << 30
+R = TypeVar("R")
+IN_PROCESS_BYTES = 8 << 30
+CORES = torch.get_num_threads()
+MAX_THREAD_WORKERS = 8  # more would queue for the interpreter
 # The head waits for data on a GPU, so several readers share one.
 MAX_WORKERS_PER_GPU = 4
-
-
-class Worker(Protocol[R]):
-    def run(self, parts: list[Part], device: torch.device) -> R: ...
 
 
 def run_tasks(
@@ -41,10 +42,9 @@ def run_tasks(
         return []
     costs = [sum(part.cost for part in task) for task in tasks]
     total = sum(costs)
-    outcomes: Iterator[tuple[int, Any]]
+    outcomes: Generator[tuple[int, Any], None, None]
     if cluster.is_private and workers is None and total <= IN_PROCESS_BYTES:
-        device = claim_device(torch.get_num_threads(), gpu=False)
-        outcomes = ((index, worker.run(task, device)) for index, task in enumerate(tasks))
+        outcomes = _map_on_threads(worker, tasks, wants_gpu)
     else:
         shared = [*filter(None, [writes_to]), tasks[0][0].file, tasks[-1][-1].file]
         cluster.require_shared(shared)
@@ -54,7 +54,7 @@ def run_tasks(
         paths = [location.path for location in shared if location.is_local]
         outcomes = _watched(map_on_pool(worker, tasks, size, threads, gpu_share, paths))
     results, done = [], 0
-    with progress(title) as update:
+    with progress(title) as update, closing(outcomes):
         for index, outcome in outcomes:
             if isinstance(outcome, RiskheadsError):
                 raise outcome
@@ -62,6 +62,19 @@ def run_tasks(
             done += costs[index]
             update(done / total, "")
     return results
+
+
+def _map_on_threads(
+    worker: Worker[R], tasks: Sequence[list[Part]], wants_gpu: bool
+) -> Generator[tuple[int, R], None, None]:
+    size = min(CORES, len(tasks), MAX_THREAD_WORKERS)
+    device, pool = claim_device(CORES // size, wants_gpu), ThreadPoolExecutor(size)
+    try:
+        indexes = {pool.submit(run_task, worker, task, device): index for index, task in enumerate(tasks)}
+        yield from ((indexes[future], future.result()) for future in as_completed(indexes))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        claim_device(CORES, gpu=False)
 
 
 def pool_layout(capacity: Capacity, tasks: int, wants_gpu: bool, workers: Workers | None) -> tuple[int, int, float]:
@@ -80,7 +93,7 @@ def pool_layout(capacity: Capacity, tasks: int, wants_gpu: bool, workers: Worker
     return size, threads, 0
 
 
-def _watched(outcomes: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+def _watched(outcomes: Iterator[tuple[int, Any]]) -> Generator[tuple[int, Any], None, None]:
     """Ray Data waits on a thread, leaving this one free for Ctrl-C and for the watchdog."""
     arrived: Queue[tuple[int, Any] | BaseException | None] = Queue()
     abandoned = False

@@ -200,6 +200,10 @@ def _stop_private(earlier: set[psutil.Process]) -> None:
     import ray
 
     ours = [child for child in psutil.Process().children(recursive=True) if child not in earlier]
+    for process in ours:
+        with suppress(psutil.NoSuchProcess):
+            if process.name() not in ("gcs_server", "raylet"):  # without those, Ray would end this process
+                process.kill()
     ray.shutdown()
     for process in ours:
         with suppress(psutil.NoSuchProcess):

@@ -3,7 +3,6 @@
 import logging
 import os
 import socket
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -16,12 +15,12 @@ from ray.data.block import BlockMetadata
 
 from pipelines.adapters.ray_cluster import not_shared
 from pipelines.base.errors import explain
-from pipelines.base.storage import is_remote_failure
+from pipelines.workers.device import claim_device
 from pipelines.workers.feature_reads import Read, fetch
+from pipelines.workers.task import run_task
 
-RETRY_PAUSES = (2, 20)
 READS_PER_TASK = 4
-STREAM_BUFFER_BYTES = 512 << 20
+STREAM_BUFFER_BYTES = 128 << 20
 
 
 def _configure(ordered: bool) -> ray.data.DataContext:
@@ -37,8 +36,6 @@ class _Pooled:
 
     def __init__(self, shipped: list[Any], threads: int, gpu: bool, shared_paths: list[str]) -> None:
         os.environ["POLARS_MAX_THREADS"] = str(threads)  # read when Polars is imported
-        from pipelines.workers.device import claim_device
-
         self._worker, self._device = ray.get(shipped[0]), claim_device(threads, gpu)
         self._unseen = [path for path in shared_paths if not os.path.exists(path)]  # noqa: PTH110
 
@@ -49,23 +46,12 @@ class _Pooled:
             try:
                 if self._unseen:
                     raise not_shared(self._unseen[0], socket.gethostname())
-                outcome = self._run(parts)
+                outcome = run_task(self._worker, parts, self._device)
             except Exception as error:
                 if not (outcome := explain(error)):
                     raise
             outcomes.append(ray.cloudpickle.dumps((index, outcome)))
         return pa.table({"outcome": outcomes})
-
-    def _run(self, parts: Any) -> Any:
-        """One bad moment of an object store must not end a night's run. Tasks are safe to repeat."""
-        for pause in RETRY_PAUSES:
-            try:
-                return self._worker.run(parts, self._device)
-            except OSError as error:
-                if not is_remote_failure(error):
-                    raise
-                time.sleep(pause)
-        return self._worker.run(parts, self._device)
 
 
 def map_on_pool(

@@ -1,5 +1,6 @@
 """The commands. Each turns its arguments into a stage's request, and does no work of its own."""
 
+import gc
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -400,4 +401,5 @@ def submit(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # by default, collecting takes a quarter of the time to import our libraries
     app(prog_name="riskheads")

@@ -50,7 +50,11 @@ def save(file: Location, position: Position, sections: Mapping[str, Mapping[str,
         for name, value in values.items()
     }
     flat["position"] = torch.frombuffer(bytearray(json.dumps(asdict(position)).encode()), dtype=torch.uint8)
-    file.write(safetensors.torch.save(flat))
+    with file.staged() as staged:
+        try:
+            safetensors.torch.save_file(flat, staged)
+        except safetensors.SafetensorError as error:  # a full disk, say
+            raise OSError(f"Can't write {file}: {error}") from error
 
 
 def load(file: Location) -> tuple[Position, Sections] | None:

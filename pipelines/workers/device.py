@@ -6,7 +6,7 @@ import platform
 import pyarrow as pa
 import torch
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 
 
 def claim_device(threads: int, gpu: bool) -> torch.device:
@@ -19,6 +19,7 @@ def claim_device(threads: int, gpu: bool) -> torch.device:
         libc.mallopt(_M_MMAP_THRESHOLD, 128 << 20)
         libc.mallopt(_M_TOP_PAD, 64 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena ignores those settings
     if gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")

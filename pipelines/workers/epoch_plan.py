@@ -34,9 +34,10 @@ class Batches:
 
     @classmethod
     def of(cls, window: Array, batch_size: int, rng: np.random.Generator | None) -> "Batches":
-        lanes = min(batch_size, len(window))
+        steps = -(-len(window) // batch_size)
+        lanes = -(-len(window) // steps)  # no more than the steps need, since an empty slot is computed too
         edges = np.arange(lanes + 1) * len(window) // lanes
-        slots = edges[:-1, None] + np.arange(-(-len(window) // lanes))
+        slots = edges[:-1, None] + np.arange(steps)
         rows = np.where(slots < edges[1:, None], window[slots.clip(max=len(window) - 1)], EMPTY)
         return cls((rng.permuted(rows, axis=1) if rng else rows).T)
 

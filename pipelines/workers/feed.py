@@ -18,6 +18,8 @@ from pipelines.workers.feature_reads import Read, RowGroup
 
 # Does `feature_reads.fetch`, in order: through Ray Data in a job, directly in a test.
 Stream = Callable[[Sequence[Read]], Iterator[pa.Table]]
+# For each row group: some of its rows, and where their features go.
+Places = dict[RowGroup, list[tuple[Array, Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,6 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.row_group_of)
-
-    def reads(self, rows: Array) -> list[Read]:
-        groups, starts = np.unique(self.row_group_of[rows], return_index=True)
-        within = np.split(self.row_in_group[rows], starts[1:])
-        return [Read(self.row_groups[group], some) for group, some in zip(groups, within, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -64,25 +61,25 @@ class Feed:
         self._rank, self._ranks = rank, ranks
         self._held: tuple[Array, Tensor] | None = None
 
+    @staticmethod
+    def hold(*wanted: tuple["Feed", Batches]) -> None:
+        """Load each feed's lone window for good. In one pass, since splits of one cache share its row groups."""
+        places: Places = {}
+        for feed, batches in wanted:
+            rows = batches.rows_to_load(feed._rank, feed._ranks)
+            feed._held = (rows, feed._allocate(len(rows)))
+            feed._add_places(places, *feed._held)
+        list(wanted[0][0]._fill([places]))
+
     def windows(self, plan: Sequence[Batches]) -> Iterator[Window]:
-        """Each window overwrites the features of the one before. A lone one is read once and then stays."""
-        needs = [batches.rows_to_load(self._rank, self._ranks) for batches in plan]
-        if len(plan) == 1 and self._held and np.array_equal(self._held[0], needs[0]):
-            yield self._window(plan[0], *self._held)
+        """Unless the features are held, each window overwrites those of the one before."""
+        if self._held:
+            yield from (self._window(batches, *self._held) for batches in plan)
             return
-        self._held = None
-        reads = [self._split.reads(rows) for rows in needs]
-        arriving = (
-            row
-            for table in self._stream([read for some in reads for read in some])
-            for row in zip(*table.columns, strict=True)
-        )
+        needs = [batches.rows_to_load(self._rank, self._ranks) for batches in plan]
         features = self._allocate(max(map(len, needs), default=0))
-        for batches, rows, some in zip(plan, needs, reads, strict=True):
-            self._fill(features, some, arriving)
-            self._held = (rows, features)
-            yield self._window(batches, rows, features)
-        next(arriving, None)  # lets the stream finish
+        for index in self._fill([self._add_places({}, rows, features) for rows in needs]):
+            yield self._window(plan[index], needs[index], features)
 
     def _allocate(self, rows: int) -> Tensor:
         shape, dtype = (rows, *self._row_shape), self._compute.dtype
@@ -91,17 +88,32 @@ class Feed:
         # NumPy asks for huge pages, which fill several times as fast.
         return torch.from_numpy(np.empty(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
-    def _fill(self, features: Tensor, reads: list[Read], arriving: Iterator[tuple[pa.Scalar, ...]]) -> None:
-        start = 0
-        for read in reads:
-            content, error = next(arriving)
-            if error.is_valid:
-                raise DataError(error.as_py())
-            rows = self._compute.upload(as_tensor(np.frombuffer(content.as_buffer(), np.uint8), read.group.encoding))
-            place = features[start : start + len(rows)]
-            place[:, : rows.shape[1]] = rows
-            place[:, rows.shape[1] :] = 0
-            start += len(rows)
+    def _add_places(self, places: Places, rows: Array, features: Tensor) -> Places:
+        split = self._split
+        groups, starts = np.unique(split.row_group_of[rows], return_index=True)
+        for group, start, some in zip(groups, starts, np.split(split.row_in_group[rows], starts[1:]), strict=True):
+            places.setdefault(split.row_groups[group], []).append((some, features[start : start + len(some)]))
+        return places
+
+    def _fill(self, loads: list[Places]) -> Iterator[int]:
+        """Yields the index of each load once it is in place. One stream serves them all, and reads ahead."""
+        reads = [
+            Read(group, np.concatenate([rows for rows, _ in wanted]))
+            for places in loads
+            for group, wanted in places.items()
+        ]
+        arriving = (row for table in self._stream(reads) for row in zip(*table.columns, strict=True))
+        for index, places in enumerate(loads):
+            for group, wanted in places.items():
+                content, error = next(arriving)
+                if error.is_valid:
+                    raise DataError(error.as_py())
+                read = self._compute.upload(as_tensor(np.frombuffer(content.as_buffer(), np.uint8), group.encoding))
+                for (_, place), rows in zip(wanted, read.split([len(rows) for rows, _ in wanted]), strict=True):
+                    place[:, : rows.shape[1]] = rows
+                    place[:, rows.shape[1] :] = 0
+            yield index
+        next(arriving, None)  # lets the stream finish
 
     def _window(self, batches: Batches, loaded: Array, features: Tensor) -> Window:
         split, share = self._split, batches.share(self._rank, self._ranks)

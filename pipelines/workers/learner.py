@@ -59,7 +59,9 @@ class Learner:
         self._optimizer.zero_grad()
         sums: Tensor = weights @ self._synced(features, targets)
         (sums @ torch.where(global_counts > 0, self._term_weights / global_counts, 0)).backward()
-        nn.utils.clip_grad_norm_(self._parameters, self._settings.max_grad_norm, foreach=True)
+        norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None], foreach=True)
+        if norm.is_cuda or norm > self._settings.max_grad_norm:  # asking a GPU would cost more than scaling by one
+            nn.utils.clip_grads_with_norm_(self._parameters, self._settings.max_grad_norm, norm, foreach=True)
         self._optimizer.step()
         return sums.detach()
 

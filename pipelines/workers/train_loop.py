@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -54,9 +54,9 @@ class TrainLoop:
         )
         self.row_bytes = math.prod(job.row_shape) * self.compute.dtype.itemsize
         self.position = Position(windows=self._windows_needed(least_ranks))
-        self.best: dict[str, Tensor] = {}
+        self.best: checkpoint.Sections = {}  # the best epoch's weights, and its logits for the validation rows
         if saved := self.peers.together(lambda: checkpoint.load(job.folder.checkpoint)):
-            self.position, self.best = saved[0], saved[1].get("best", {})
+            self.position, self.best = saved[0], {name: saved[1][name] for name in saved[1].keys() & {"best", "val"}}
             self.learner.restore(saved[1])
         self._next_checkpoint = self._next_report = 0.0
 
@@ -71,6 +71,11 @@ class TrainLoop:
 
     def run(self) -> None:
         position, settings = self.position, self.job.settings
+        if position.windows == 1:
+            # Shuffling moves no row from one rank to another, so each rank keeps its share.
+            train = (self.train_feed, Batches.of(np.arange(len(self.job.train)), self.job.batch_size, None))
+            val = [(self.val_feed, batches) for batches in self._val_plan]
+            self.peers.together(lambda: Feed.hold(train, *val), retry_io=True)
         while (
             len(position.history) < self.job.epochs and len(position.history) - position.best_epoch < settings.patience
         ):
@@ -110,19 +115,14 @@ class TrainLoop:
             "train_loss": self._mean(position.loss_sums, job.train),
             "rows_per_second": len(job.train) / position.seconds,
         }
+        logits: list[dict[str, Tensor]] = []
         if len(job.val):
-            sums = torch.zeros(len(job.spec.loss_weights), device=self.compute.device)
-            for window, step, logits, targets in self._predictions():
-                sums += window.weights[step] @ job.spec.loss_sums(logits, targets)
-            entry["val_loss"] = self._mean(self._total(sums, "validation").tolist(), job.val)
+            entry["val_loss"], logits = self._validate()
         position.history.append(entry)
         position.window, position.loss_sums, position.seconds = 0, [], 0.0
-        if (
-            not self.best
-            or not len(job.val)
-            or entry["val_loss"] < position.history[position.best_epoch - 1]["val_loss"]
-        ):
-            position.best_epoch, self.best = len(position.history), self.learner.weights()
+        if not (self.best and logits) or entry["val_loss"] < position.history[position.best_epoch - 1]["val_loss"]:
+            position.best_epoch = len(position.history)
+            self.best = {"best": self.learner.weights(), "val": self._gathered(logits)}
 
     def _loaded(self, feed: Feed, plan: Sequence[Batches]) -> Iterator[Window]:
         windows = feed.windows(plan)
@@ -142,20 +142,28 @@ class TrainLoop:
         counts = split.counts.sum(0, dtype=np.float64)
         return float(np.dot(self.job.spec.loss_weights, np.array(sums) / np.where(counts > 0, counts, 1)))
 
-    def _predictions(self) -> Iterator[tuple[Window, int, dict[str, Tensor], dict[str, Tensor]]]:
+    @cached_property
+    def _val_plan(self) -> list[Batches]:
         val = self.job.val
         windows = np.array_split(np.arange(len(val)), min(self.position.windows, len(val))) if len(val) else []
         batch_size = max(1, min(VAL_BATCH_BYTES // self.row_bytes, 4096)) * self.peers.count
-        # Evened out, so that a last batch isn't mostly padding.
-        plan = [Batches.of(rows, math.ceil(len(rows) / math.ceil(len(rows) / batch_size)), None) for rows in windows]
+        return [Batches.of(rows, batch_size, None) for rows in windows]
+
+    @torch.no_grad()
+    def _validate(self) -> tuple[float, list[dict[str, Tensor]]]:
+        """The loss over all ranks, and this rank's logits."""
+        spec, pieces = self.job.spec, []
+        sums = torch.zeros(len(spec.loss_weights), device=self.compute.device)
         self.learner.head.eval()
-        for window in self._loaded(self.val_feed, plan) if plan else ():
+        for window in self._loaded(self.val_feed, self._val_plan):
             for step in range(len(window.rows)):
                 features, targets = window.batch(step)
-                with torch.no_grad():
-                    logits = self.learner.losses.logits(features, targets)
+                logits = self.learner.losses.logits(features, targets)
+                sums += window.weights[step] @ spec.loss_sums(logits, targets)
+                logits.pop(spec.summary_output or "", None)
+                pieces.append(logits | {"row": torch.from_numpy(window.rows[step].copy())})
                 self._report(min(1, (len(self.position.history) + 1) / self.job.epochs))
-                yield window, step, logits, targets
+        return self._mean(self._total(sums, "validation").tolist(), self.job.val), pieces
 
     def _report(self, done: float) -> None:
         if self.peers.rank == 0 and time.monotonic() >= self._next_report:
@@ -168,37 +176,33 @@ class TrainLoop:
     def _checkpoint_if_due(self) -> None:
         def save() -> None:
             if self.peers.rank == 0 and (started := time.monotonic()) >= self._next_checkpoint:
-                checkpoint.save(self.job.folder.checkpoint, self.position, self.learner.state() | {"best": self.best})
+                checkpoint.save(self.job.folder.checkpoint, self.position, self.learner.state() | self.best)
                 self._next_checkpoint = time.monotonic() + WORK_PER_CHECKPOINT * (time.monotonic() - started)
 
         self.peers.together(save)
 
     def _save_result(self) -> None:
         """The best weights, with what the driver needs to calibrate them and to notice drift later."""
-        spec = self.job.spec
-        self.learner.head.load_state_dict(self.best)
-        pieces = []
-        for window, step, logits, _ in self._predictions():
-            logits.pop(spec.summary_output or "", None)
-            pieces.append(_real_rows(window, step, logits))
-        val, pieces = self._gathered(pieces), []
+        spec, pieces = self.job.spec, []
         rows = epoch_plan.windows(self.job.train.row_group_of, self.position.windows, np.random.default_rng(0))[0]
         plan = Batches.of(rows, self.job.batch_size, np.random.default_rng(0))
         for window in self._loaded(self.train_feed, [plan]):
             for step in range(min(len(window.rows), math.ceil(SIGNATURE_ROWS / self.job.batch_size))):
-                pieces.append(_real_rows(window, step, {"signature": signature(spec, *window.batch(step))}))
-        sections = {"best": self.best, "val": val, "sample": self._gathered(pieces)}
+                row = torch.from_numpy(window.rows[step].copy())
+                pieces.append({"signature": signature(spec, *window.batch(step)), "row": row})
+        sections = self.best | {"sample": self._gathered(pieces)}
         self.peers.together(
             lambda: None if self.peers.rank else checkpoint.save(self.job.folder.result, self.position, sections)
         )
 
     def _gathered(self, pieces: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-        every = [piece for of_rank in self.peers.gather(pieces) for piece in of_rank]
-        joined = {name: torch.cat([piece[name] for piece in every]) for name in (every[0] if every else ())}
-        order = joined["row"].argsort() if joined else None
+        """All ranks' values in the order of "row", without the padding."""
+        if not pieces:
+            return {}
+        joined = _joined(self.peers.gather(_joined(pieces)))
+        order = joined["row"].argsort()[int((joined["row"] == EMPTY).sum()) :]
         return {name: values[order] for name, values in joined.items()}
 
 
-def _real_rows(window: Window, step: int, values: dict[str, Tensor]) -> dict[str, Tensor]:
-    rows = torch.from_numpy(window.rows[step].copy())
-    return {name: value.cpu()[rows != EMPTY] for name, value in (values | {"row": rows}).items()}
+def _joined(pieces: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([piece[name] for piece in pieces]).cpu() for name in pieces[0]}
