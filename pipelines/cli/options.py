@@ -1,9 +1,15 @@
 """The arguments and options that several commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
+
+from pipelines.base.config import MAX_REJECTS, split_pairs, train_config
+
+if TYPE_CHECKING:
+    from pipelines.data.read_options import ReadOptions
 
 # Parameters with these metavars are places that a cluster has to see; `submit` checks them.
 PLACES = ("DATA", "SOURCE...", "CACHE", "OUT", "TABLE", "WEIGHTS", "DIR")
@@ -31,3 +37,29 @@ Workspace = Annotated[
     str | None,
     Option(metavar="DIR", help="Folder or URI; else RISKHEADS_WORKSPACE, else ./.riskheads", rich_help_panel=GENERAL),
 ]
+
+
+@dataclass(frozen=True)
+class General:
+    workspace: Workspace = None
+    as_json: Json = False
+
+
+@dataclass(frozen=True)
+class Reading:
+    backbone: Backbone = None
+    shape: Shape = None
+    column: Column = None
+    max_rejects: MaxRejects = MAX_REJECTS
+
+    def options(self) -> "ReadOptions":
+        from pipelines.data.read_options import ReadOptions
+
+        return ReadOptions.parse(
+            split_pairs(self.column or [], "--column"), self.shape, self.backbone, self.max_rejects
+        )
+
+
+def head_options(overrides: list[str] | None) -> dict[str, Any]:
+    """Where there is nothing to train, `head.` goes without saying."""
+    return train_config(None, [f"head.{pair.removeprefix('head.')}" for pair in overrides or []]).head

@@ -8,8 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from pipelines.base.text import figure, interval
-
-Result = dict[str, Any]
+from pipelines.cli.terminal import Result
 
 
 def _table(out: Console, headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -9,7 +9,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
@@ -24,24 +24,25 @@ if TYPE_CHECKING:
     from pipelines.stages.session import Session
 
 Result = dict[str, Any]
+Display = Callable[[Console, Result], None]
 INTERRUPTED = 130
 
 
-def workspace_location(given: str | None) -> Location:
-    return Location.of(given or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads")
-
-
 class Terminal:
-    def __init__(self, as_json: bool, show: Callable[[Console, Result], None]) -> None:
-        self._as_json, self._show = as_json, show
+    def __init__(self, as_json: bool, show: Display, workspace: str | None = None) -> None:
+        self._as_json, self._show, self._workspace = as_json, show, workspace
+        self._cleanup = ExitStack()
         self._stdout: TextIO = sys.stdout
         self._log: Path | None = None
 
-    def session(self, workspace: Location, embedded: bool = False) -> "Session":
+    def session(self, preferred: Location | None = None, embedded: bool = False) -> "Session":
+        """Open until the command ends. Its workspace is --workspace, else `preferred`, else the usual one."""
         from pipelines.stages.session import Session
 
+        named = self._workspace or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads"
+        workspace = preferred if preferred and not self._workspace else Location.of(named)
         self._divert(Path(Workspace(workspace).logs.path))
-        return Session(workspace, embedded)
+        return self._cleanup.enter_context(Session(workspace, embedded))
 
     def _divert(self, folder: Path) -> None:
         """By file descriptor, since much of Ray's output comes from C++ and from child processes."""
@@ -58,7 +59,9 @@ class Terminal:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop cleans up as Ctrl-C does
         code = 0
         try:
-            self._print(action())
+            with self._cleanup:
+                result = action()
+            self._print(result)
         except KeyboardInterrupt:
             code = INTERRUPTED
             progress.note("Interrupted. The same command continues from here.")

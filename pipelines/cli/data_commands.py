@@ -1,0 +1,71 @@
+"""The commands that go through features: import, inspect and score."""
+
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from pipelines.base.config import Workers
+from pipelines.base.model_ref import ModelRef
+from pipelines.base.storage import Location
+from pipelines.cli import options as o
+from pipelines.cli.terminal import Result, Terminal
+
+
+def import_(
+    terminal: Terminal,
+    reading: o.Reading,
+    head: o.Head,
+    sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders, globs or URIs")],
+    to: Annotated[str, Option(metavar="CACHE", help="The cache to add to")],
+    dtype: Annotated[str | None, Option(metavar="bf16|fp16|fp32", help="By default, the source's own")] = None,
+    overrides: o.Set = None,
+    workers: o.Workers = None,
+) -> Result:
+    """Check features and add them to a cache."""
+    session = terminal.session()
+    from pipelines.data.read_options import torch_dtype
+    from pipelines.data.specs import make_spec
+    from pipelines.stages.importing import import_sources
+
+    spec, places = make_spec(head, o.head_options(overrides)), [Location.of(source) for source in sources]
+    read, count = reading.options(), Workers.parse(workers)
+    return import_sources(session, spec, places, Location.of(to), read, torch_dtype(dtype), count)
+
+
+def inspect(
+    terminal: Terminal,
+    data: o.Data,
+    head: Annotated[str | None, Option("--head", metavar="HEAD", help="By default, told from the columns")] = None,
+    overrides: o.Set = None,
+    shape: o.Shape = None,
+    column: o.Column = None,
+) -> Result:
+    """Read every row, and show counts, shapes, dtypes, label balance and problems."""
+    session = terminal.session()
+    from pipelines.stages.inspecting import inspect
+
+    read = o.Reading(shape=shape, column=column, max_rejects=1).options()
+    return inspect(session, Location.of(data), head, o.head_options(overrides), read)
+
+
+def score(
+    terminal: Terminal,
+    reading: o.Reading,
+    model: o.Model,
+    data: o.Data,
+    to: Annotated[str, Option(metavar="OUT", help="The folder to publish scores.parquet in")],
+    precision: o.Precision = "auto",
+    rescore: Annotated[bool, Option("--rescore", help="Ignore saved work")] = False,
+    keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="An input column to copy into the scores")] = None,
+    summary: Annotated[bool, Option("--summary", help="Add perception_summary")] = False,
+    on_drift: Annotated[Literal["warn", "block"], Option(help="block publishes nothing that has drifted")] = "warn",
+    workers: o.Workers = None,
+) -> Result:
+    """Score whatever is new, and publish the whole result."""
+    session = terminal.session()
+    from pipelines.stages.scoring import ScoreRequest, score
+    from pipelines.workers.part_scorer import ScoreOptions
+
+    options = ScoreOptions(precision, tuple(dict.fromkeys(keep or ())), summary, reading.options())
+    request = ScoreRequest(Location.of(data), Location.of(to), options, rescore, Workers.parse(workers), on_drift)
+    return score(session, session.registry.resolve(ModelRef.parse(model)), request)
