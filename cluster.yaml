@@ -1,5 +1,5 @@
 # A CPU head and GPU workers that scale from zero, on AWS. docs/clusters.md has the steps.
-# Change the four lines marked EDIT, then run `ray up cluster.yaml` from this folder.
+# Change the five lines marked EDIT, then run `ray up cluster.yaml` from this folder.
 cluster_name: riskheads
 max_workers: &max_workers 4 # when you change it, change RISKHEADS_MAX_GPUS below too
 idle_timeout_minutes: 5
@@ -20,7 +20,8 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m7i.xlarge
-      # Ray's default image is AWS's Deep Learning AMI, which has the NVIDIA driver and conda.
+      # Ray's default image is too old for torch's wheels.
+      ImageId: &image ami-00000000000000000 # EDIT: the Deep Learning Base GPU AMI (Ubuntu 24.04) in your region
       IamInstanceProfile: {Name: riskheads-head} # EDIT: may use the bucket and launch workers
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
@@ -32,6 +33,7 @@ available_node_types:
     max_workers: *max_workers
     node_config:
       InstanceType: g6.2xlarge
+      ImageId: *image
       InstanceMarketOptions: {MarketType: spot}
       IamInstanceProfile: {Name: riskheads-worker} # EDIT: may use the bucket
       BlockDeviceMappings: *disk
@@ -48,7 +50,7 @@ rsync_exclude: ["**/__pycache__"]
 
 # These replace the launcher's defaults, which install a nightly Ray.
 setup_commands:
-  - test -x ~/env/bin/python || conda create --yes --quiet --prefix ~/env --override-channels --channel conda-forge python=3.11
+  - test -x ~/env/bin/python || (sudo apt-get update -qq && sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv && python3 -m venv ~/env)
   - ~/env/bin/python -m pip install --quiet --constraint ~/riskheads/constraints.txt "$HOME/riskheads[s3]"
   - |
     cat > ~/.riskheads.env <<'END'

@@ -62,10 +62,10 @@ class DangerSpec(HeadSpec):
 
     def inherited(self) -> dict[str, Any]:
         """Fitted cut-offs are fitted again; given ones carry over."""
-        fitted = self.observe_false_alarms or self.alert_false_alarms
-        return super().inherited() | (
-            {} if fitted else {"observe_from": self.observe_from, "alert_from": self.alert_from}
-        )
+        usual = DangerSpec()
+        observe = usual.observe_from if self.observe_false_alarms else self.observe_from
+        alert = max(usual.alert_from, observe) if self.alert_false_alarms else self.alert_from
+        return super().inherited() | {"observe_from": min(observe, alert), "alert_from": alert}
 
     def prepare(
         self, table: pa.Table, column: str, sequences: Sequences, dtype: torch.dtype | None, problems: Problems

@@ -47,7 +47,7 @@ class ProbabilitySpec(HeadSpec):
     num_classes: int | None = Field(None, ge=2)
     classes: tuple[str, ...] | None = Field(None, min_length=2)
     headline: str | None = None
-    temperature: float = Field(1.0, gt=0)
+    temperature: float | None = Field(None, gt=0)
 
     @field_validator("classes", mode="before")
     @classmethod
@@ -144,14 +144,14 @@ class ProbabilitySpec(HeadSpec):
         """Fit the temperature that minimises log loss, unless the user set one."""
         from scipy.optimize import minimize_scalar
 
-        if "temperature" in self.model_fields_set or not len(targets["label"]):
+        if self.temperature or not len(targets["label"]):
             return self
         raw, labels = logits["logits"].double(), torch.from_numpy(targets["label"])
         best = minimize_scalar(lambda t: float(F.cross_entropy(raw / t, labels)), bounds=TEMPERATURE_RANGE)
         return self.updated(temperature=float(best.x))
 
     def _chances(self, logits: Tensors) -> Array:
-        return (logits["logits"] / self.temperature).softmax(-1).numpy()
+        return (logits["logits"] / (self.temperature or 1)).softmax(-1).numpy()
 
     def verdicts(self, logits: Tensors) -> dict[str, pa.Array]:
         chances = self._chances(logits)

@@ -12,6 +12,7 @@ from typing import Any
 
 # MLflow reads these on import. Its own defaults phone home, and wait minutes for a dead server.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["MLFLOW_UV_AUTO_DETECT"] = "false"  # or the current folder's project files go into each model
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
@@ -54,6 +55,7 @@ class Store:
         folder = Path(workspace.mlflow.path)
         self.uri = server or "sqlite:///" + str(folder / "mlflow.db").replace("%", "%25").replace("?", "%3F")
         self.artifacts = None if server else (folder / "artifacts").as_uri()
+        self._registry_uri = (server and os.environ.get("MLFLOW_REGISTRY_URI")) or self.uri
         mlflow.set_tracking_uri(self.uri)
         if not server:  # that call also exports the URI, and the next session would take it for a server
             os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -67,7 +69,7 @@ class Store:
                 self._open_embedded(folder)
 
     def _open(self) -> None:
-        self.client = mlflow.MlflowClient(self.uri, os.environ.get("MLFLOW_REGISTRY_URI") or self.uri)
+        self.client = mlflow.MlflowClient(self.uri, self._registry_uri)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "riskheads")
         if not self.client.get_experiment_by_name(name):
             try:

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import socket
 import sys
 import tempfile
@@ -73,10 +74,13 @@ class Cluster:
 
         if ray.is_initialized():
             return
+        on_terminate = signal.getsignal(signal.SIGTERM)
         if self.is_private:
             self._start_private()
         else:
             self._join()
+        if signal.getsignal(signal.SIGTERM) != on_terminate:  # Ray's own handler exits without a word
+            signal.signal(signal.SIGTERM, on_terminate)
 
     def _start_private(self) -> None:
         import ray

@@ -97,12 +97,22 @@ class Location:
         return bool(self.info().type != fs.FileType.NotFound)
 
     def entries(self, recursive: bool = False) -> list[fs.FileInfo]:
+        """Files and folders."""
+        if self.scheme not in ("gs", "gcs"):
+            return self._listed(recursive)
+        found = {info.path: info for info in self._listed(recursive=True)}
+        for path in list(found):  # pyarrow lists a folder there only if an object marks it
+            while (path := path.rpartition("/")[0]) not in found and len(path) > len(self.path):
+                found[path] = fs.FileInfo(path, fs.FileType.Directory)
+        return [found[path] for path in sorted(found) if recursive or path.rpartition("/")[0] == self.path]
+
+    def _listed(self, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         return sorted(self.filesystem.get_file_info(selector), key=lambda info: info.path)
 
     def files(self) -> dict[str, fs.FileInfo]:
         """The finished files directly inside, by name."""
-        found = (info for info in self.entries() if info.is_file)
+        found = (info for info in self._listed(recursive=False) if info.is_file)
         return {info.base_name: info for info in found if not STAGED_NAME.fullmatch(info.base_name)}
 
     def open(self) -> pa.NativeFile:
@@ -208,7 +218,8 @@ class Location:
 
     def delete_folder(self) -> None:
         with suppress(FileNotFoundError):
-            self.filesystem.delete_dir(self.path)
+            if self.exists():  # on GCS, a missing folder is a bare OSError
+                self.filesystem.delete_dir(self.path)
 
 
 def is_remote_failure(error: BaseException) -> bool:

@@ -1,10 +1,10 @@
 """The folder or URI that holds checkpoints, saved scores, rejected rows, reports and the embedded MLflow."""
 
+import os
 import re
 import tempfile
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from pipelines.base.errors import UsageError, require_known_format
 from pipelines.base.storage import DAY, STAGED_NAME, Location, age
@@ -12,8 +12,9 @@ from pipelines.base.storage import DAY, STAGED_NAME, Location, age
 FORMAT_VERSION = 1
 MARKER = "workspace.json"
 KEEP_DAYS = 14
-# Everything that we put in the pruned folders has such a name; anything else there is not ours.
-OUR_NAME = re.compile(r"(.*-)?[0-9a-f]{32}(\.\w+)?")
+PRUNED = ("scratch", "rejected", "reports", "training")
+# Everything that we put in those folders and among the logs has such a name; anything else there is not ours.
+OUR_NAME = re.compile(r"(ray-)?H|H\.(parquet|lock)|.+-H\.html|\d{8}-\d{6}-H\.log".replace("H", "[0-9a-f]{32}"))
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,14 @@ class Workspace:
         marker = self.root / MARKER
         if self.root.info().is_file:
             raise UsageError(f"The workspace {self.root} is a file.", "Give --workspace a folder.")
+        taken = [name for name in (*PRUNED, "mlflow", "scores", "nights") if (self.root / name).exists()]
         if found := marker.read_json():
             require_known_format(f"The workspace {self.root}", found["format_version"], FORMAT_VERSION)
+        elif taken:
+            raise UsageError(
+                f"{self.root} is not a workspace, and has a {taken[0]} folder that riskheads did not make.",
+                "Give --workspace a folder of its own.",
+            )
         else:
             marker.write_json({"format_version": FORMAT_VERSION})
 
@@ -39,7 +46,7 @@ class Workspace:
 
     @property
     def logs(self) -> Location:
-        local = self.root if self.root.is_local else Location(str(Path(tempfile.gettempdir(), "riskheads")))
+        local = self.root if self.root.is_local else Location(tempfile.gettempdir()) / f"riskheads-{os.getuid()}"
         return local / "logs"
 
     def training(self, identity: str) -> Location:
@@ -60,7 +67,7 @@ class Workspace:
     def prune(self) -> None:
         """Delete what nothing has touched for KEEP_DAYS. Nights and models stay; scores prune themselves."""
         now = time.time()
-        for folder in (self.logs, self.scratch, self.root / "rejected", self.root / "reports", self.root / "training"):
+        for folder in (self.logs, *(self.root / name for name in PRUNED)):
             for info in folder.entries():
                 staged, entry = STAGED_NAME.fullmatch(info.base_name), folder.at(info.path)
                 if not (staged or OUR_NAME.fullmatch(info.base_name)):

@@ -7,7 +7,7 @@ so writers need no lock, and a record, written last, both adds rows and retires 
 import re
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
@@ -36,6 +36,11 @@ class Layout:
         return f"{self.head} features {self.width} wide, backbone {self.backbone or 'untagged'}{options}"
 
 
+def joined_content(*digests: str) -> str:
+    """A sum, so that it doesn't matter how a source's batches were shared among tasks."""
+    return f"{sum(int(text or '0', 16) for text in digests) % 2**128:032x}"
+
+
 @dataclass
 class Record:
     """`files` maps a name to its digest, rows and bytes.
@@ -57,7 +62,7 @@ class Record:
             for name, source in record.sources.items():
                 entry = whole.add_source(name, source["fingerprint"])
                 entry["spans"] += source["spans"]
-                entry["content"] += source["content"]
+                entry["content"] = joined_content(entry["content"], source["content"])
         return whole
 
 
@@ -136,11 +141,12 @@ class Cache:
         present, sources = self.root.files(), self.live().sources
         return {name: entry for name, entry in sources.items() if all(span[0] in present for span in entry["spans"])}
 
-    def superseding(self, record: Record) -> Record:
-        """`record`, also retiring the sources whose very rows it brings under a new name: those have moved."""
+    def superseding(self, record: Record, is_gone: Callable[[str], bool]) -> Record:
+        """`record`, also retiring the sources that have moved: it brings their very rows, and they are gone."""
         contents = {entry["content"] for entry in record.sources.values() if entry["spans"]}
-        moved = {name: entry for name, entry in self.live().sources.items() if entry["content"] in contents}
-        retired = {name: entry | {"content": "", "spans": []} for name, entry in moved.items()}
+        twins = {name: entry for name, entry in self.live().sources.items() if entry["content"] in contents}
+        # With no fingerprint, a source that comes back is imported again.
+        retired = {name: {"fingerprint": "", "content": "", "spans": []} for name in twins if is_gone(name)}
         return Record(record.files, retired | record.sources)
 
     def parts(self) -> list[Part]:

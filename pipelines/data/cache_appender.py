@@ -1,6 +1,7 @@
 """Checked rows into cache files, packing small sources together. Nothing is live until its record is committed."""
 
 import sys
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Self
 
@@ -10,8 +11,7 @@ import xxhash
 
 from heads.rows import Array, Rows
 from heads.specs import HeadSpec
-from pipelines.base.storage import digest
-from pipelines.data.cache import Cache, Layout, Record
+from pipelines.data.cache import Cache, Layout, Record, joined_content
 from pipelines.data.cache_file import CacheFileWriter, Encoding
 from pipelines.data.rejects import to_parquet
 
@@ -42,15 +42,21 @@ class CacheAppender:
         elif self._open:
             self._open.cleanup.__exit__(*sys.exc_info())
 
-    def append(self, source: str, fingerprint: str, rows: Rows) -> None:
-        """The rows' memory must stay as it is: up to a row group waits, uncopied, to be written."""
+    def append(self, source: str, fingerprint: str, rows: Rows, incidental: Collection[str] = ()) -> None:
+        """The rows' memory must stay as it is: up to a row group waits, uncopied, to be written.
+
+        Rows that differ only in `incidental` columns count as the same content.
+        """
         entry = self.record.add_source(source, fingerprint)
         if not len(rows.table):
             return
         content = xxhash.xxh3_128(_bytes_of(rows.features).data)
         # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
-        content.update(to_parquet(rows.table.combine_chunks().replace_schema_metadata()))
-        entry["content"], spans = digest(entry["content"], content.hexdigest()), entry["spans"]
+        small = rows.table.combine_chunks().replace_schema_metadata()
+        content.update(to_parquet(small.drop_columns(list(incidental))))
+        entry["content"], spans = joined_content(entry["content"], content.hexdigest()), entry["spans"]
+        if incidental:
+            content.update(to_parquet(small.select(list(incidental))))
         features = self._padded_to_file(rows.features)
         encoding = Encoding(self._column, str(features.dtype).removeprefix("torch."), tuple(features.shape[1:]))
         raw = _bytes_of(features)

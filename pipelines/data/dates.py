@@ -18,6 +18,8 @@ def as_dates(column: pa.Array, name: str) -> pa.Array:
     spellings = [text.strip() for text in encoded.dictionary.to_pylist()]
     readings = [[_read(text, day_first) for text in spellings] for day_first in (False, True)]
     for text, *dates in zip(spellings, *readings, strict=True):
+        if re.match(r"\d\d-(0\d|1[012])-[0-3]\d(?!\d)", text):
+            raise ColumnError(f"{name} has the ambiguous date {text!r}: which is the year? Write it as YYYY-MM-DD")
         if text and dates == [None, None]:
             raise ColumnError(f"{name} has {text!r}, which is not a date; write it as YYYY-MM-DD")
     # One value such as 13/01/2024 settles the order of day and month for the whole column.
@@ -35,7 +37,7 @@ def _read(text: str, day_first: bool) -> date | None:
         if numbers := DAY_AND_MONTH.match(text):
             first, second, year = map(int, numbers.groups())
             day, month = (first, second) if day_first else (second, first)
-            return date(year if year > 99 else year + 2000, month, day)
+            return date(year if year > 99 else year + (2000 if year < 70 else 1900), month, day)
         if text.isdigit() and len(text) != 8:
             return None
         # With two different defaults, a date that lacks its year, month or day shows itself.

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from pyarrow import fs
 
 from pipelines.base.errors import DataError, UsageError
-from pipelines.base.storage import Location, digest, in_threads
+from pipelines.base.storage import Location, in_threads
 from pipelines.data.cache import DATA_FILE, RECORDS, Cache, Layout
-from pipelines.data.part import Part, fingerprint, reading
+from pipelines.data.part import Part, digest_of, fingerprint, reading
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".parquet.gzip", ".parquet.gz", ".parquet.snappy", ".parquet.zstd")
 TENSOR_SUFFIXES = (".pt", ".pth", ".npz", ".npy", ".safetensors")
@@ -27,7 +27,7 @@ class Data:
 
     @cached_property
     def digest(self) -> str:
-        return digest([part.identity for part in self.parts])
+        return digest_of(self.parts)
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.roots[:3])) + (f" and {len(self.roots) - 3} more" if len(self.roots) > 3 else "")

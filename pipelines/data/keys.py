@@ -1,7 +1,6 @@
 """Rows' identities as text and as stable hashes: for joins, splits, and what a model has seen."""
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
@@ -34,7 +33,7 @@ def key_text(table: pa.Table, id_column: str, date_column: str | None) -> pa.Arr
     return pc.binary_join_element_wise(ids, dates, pa.scalar(" as of ", ids.type))
 
 
-def group_text(spec: HeadSpec, table: pa.Table) -> pa.Array:
+def _group_text(spec: HeadSpec, table: pa.Table) -> pa.Array:
     """Each row's group, or its id where it has none."""
     ids = as_text(column_of(table, spec.id_column))
     if spec.group_column not in table.column_names:
@@ -47,6 +46,10 @@ def _hashes(text: pa.Array, kind: bytes) -> Array:
     raw = text.fill_null("").cast(pa.large_binary())
     values = pc.binary_replace_slice(raw, 0, 0, kind).to_numpy(zero_copy_only=False)
     return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64, len(values))
+
+
+def group_hashes(spec: HeadSpec, table: pa.Table) -> Array:
+    return _hashes(_group_text(spec, table), _SPLIT)
 
 
 def identities(spec: HeadSpec, table: pa.Table) -> dict[str, Array]:
@@ -62,11 +65,10 @@ def identities(spec: HeadSpec, table: pa.Table) -> dict[str, Array]:
         marks, probes = (dated, _hashes(ids, _ANY_DATE)), (dated, row, row)
     else:
         marks, probes = (row, row), (row, _hashes(ids, _ANY_DATE) if spec.date_column else row, row)
-    groups = group_text(spec, table)
     if spec.group_column in table.column_names:
-        videos = _hashes(groups, _GROUP)
+        videos = _hashes(_group_text(spec, table), _GROUP)
         marks, probes = (marks[0], videos), (*probes[:2], videos)
-    return {"group": _hashes(groups, _SPLIT), "marks": np.stack(marks, 1), "probes": np.stack(probes, 1)}
+    return {"group": group_hashes(spec, table), "marks": np.stack(marks, 1), "probes": np.stack(probes, 1)}
 
 
 def is_seen(probes: Array, marks: Array) -> Array:
@@ -80,13 +82,3 @@ def sides(groups: Array, val_share: float, test_share: float) -> Array:
     position = groups / 2.0**64
     side: Array = np.select([position < test_share, position >= 1 - val_share], [TEST, VAL], TRAIN)
     return side
-
-
-def quick_hashes(keys: pa.Table) -> Array:
-    """Row hashes for counting. They may change between Polars releases, so no model stores them."""
-    return pl.DataFrame(keys).hash_rows().to_numpy()
-
-
-def count_repeats(hashes: Array) -> int:
-    ordered = np.sort(hashes)
-    return int((ordered[1:] == ordered[:-1]).sum())

@@ -22,7 +22,7 @@ from pipelines.base.errors import DataError, UsageError
 from pipelines.base.storage import Location
 from pipelines.data.discovery import PARQUET_SUFFIXES, discover
 from pipelines.data.keys import as_text, key_text
-from pipelines.data.part import reading
+from pipelines.data.part import partitions, reading
 from pipelines.data.read_options import ReadOptions, known_columns
 from pipelines.data.rejects import to_parquet
 from pipelines.data.specs import blaming
@@ -67,15 +67,22 @@ class LabelTable:
         return self._options.our_names([name.strip() for name in names], self._known, self.file)
 
     def _read_parquet(self) -> pa.Table:
-        tables = []
+        tables = {}
         for file in dict.fromkeys(part.file for part in discover([self.file]).parts):
             with reading(file), file.open() as content:
                 parquet = pq.ParquetFile(content, page_checksum_verification=True)
                 names = dict(zip(parquet.schema_arrow.names, self._ours(parquet.schema_arrow.names), strict=True))
                 wanted = {theirs: ours for theirs, ours in names.items() if ours not in self._spec.feature_columns}
-                tables.append(parquet.read(list(wanted)).rename_columns(list(wanted.values())))
+                table = parquet.read(list(wanted)).rename_columns(list(wanted.values()))
+            for name, value in zip(self._ours(list(partitions(file))), partitions(file).values(), strict=True):
+                if name in self._known and name not in table.column_names:
+                    table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
+            tables[file] = table
+        for name in self._spec.label_columns:  # a null filled in for a missing column could pass for "no event"
+            if 0 < len(lacking := [file for file in tables if name not in tables[file].column_names]) < len(tables):
+                raise DataError(f"{lacking[0]} has no {name}, unlike other files there.", "Give all the same labels.")
         with reading(self.file):
-            return pa.concat_tables(tables, promote_options="permissive")
+            return pa.concat_tables(tables.values(), promote_options="permissive")
 
     def _read_csv(self) -> pa.Table:
         try:
@@ -137,6 +144,8 @@ class LabelTable:
         """The distinct keys, and the entry for each."""
         table, ids = self._table, as_text(column_of(self._table, self._own_id))
         if numeric_ids:
+            if unclear := ids.filter(pc.match_substring_regex(ids, r"^\d{1,3}([.,]\d{3})+$")):
+                raise ColumnError(f"the id {unclear[0]} may have a thousands separator; save ids as plain digits")
             ids = pc.replace_substring_regex(ids, r"^0*(\d+?)(?:[.,]0*)?$", r"\1")
         table = table.set_column(table.column_names.index(self._own_id), self._own_id, ids)
         keys = key_text(table, self._own_id, self._spec.date_column if dated else None)

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -21,8 +20,9 @@ from pipelines.data.cache_file import overlapping_groups
 from pipelines.data.part import Part, reading
 
 BATCH_VALUES = 8 << 20
-# A row group with more feature values than this is streamed, not decoded at once.
-WHOLE_GROUP_VALUES = 128 << 20
+# Polars decodes lists up to twenty times as fast as pyarrow, but takes a millisecond to start, holds whole
+# row groups and verifies no checksum. So it gets unchecksummed runs of this many feature values.
+POLARS_VALUES = range(1 << 17, 128 << 20)
 # In a Thrift page header, a fourth 32-bit field after the type and the two sizes is the checksum.
 CHECKSUMMED_PAGE = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
 
@@ -58,7 +58,7 @@ class ParquetSource:
         self, feature: str, others: list[str], axes: int, width: int | None, flat: bool
     ) -> Iterator[tuple[pa.Table, Sequences]]:
         field = self._file.schema_arrow.field(feature)
-        with reading(self._part.file, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        with reading(self._part.file):
             for run in self._runs(feature):
                 for table in self._tables(run, feature, others):
                     vectors = _vectors(column_of(table, feature), field)
@@ -84,14 +84,15 @@ class ParquetSource:
 
     def _tables(self, run: _Run, feature: str, others: list[str]) -> Iterator[pa.Table]:
         batch_rows = math.ceil(run.rows / max(1, round(run.values / BATCH_VALUES)))
-        checksummed = CHECKSUMMED_PAGE.match(self._content.read_at(32, run.ranges[0][0]))
-        # Polars decodes lists up to twenty times as fast as pyarrow, but holds whole row groups and
-        # verifies no checksum.
-        if checksummed or run.values > WHOLE_GROUP_VALUES or len(run.ranges) > len(run.groups):
+        suits_polars = run.values in POLARS_VALUES and len(run.ranges) == len(run.groups)
+        if not suits_polars or CHECKSUMMED_PAGE.match(self._content.read_at(32, run.ranges[0][0])):
             for batch in self._file.iter_batches(batch_rows, run.groups, [*others, feature], use_threads=False):
                 yield pa.Table.from_batches([batch])
             return
-        with self._local_file(run) as path:
+        import polars as pl  # reading a cache never needs it
+
+        malformed = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+        with self._local_file(run) as path, reading(self._part.file, *malformed):
             scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
             column = scan.select(pl.nth(self.names.index(feature))).slice(run.first_row, run.rows).collect()
         table = self._file.read_row_groups(run.groups, others, use_threads=False)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -37,6 +38,16 @@ def fingerprint(file: Location, info: fs.FileInfo) -> str:
     # The change time catches a rewrite that kept the size and modification time, as `cp -p` can.
     changed = os.stat(file.path).st_ctime_ns if file.is_local else 0  # noqa: PTH116 (a Path costs more than the call)
     return f"{info.size}-{info.mtime_ns}-{changed}"
+
+
+def partitions(file: Location) -> dict[str, str | None]:
+    """The columns that `name=value` folders stand for."""
+    pairs = (unquote(folder).partition("=") for folder in file.parent.path.split("/") if "=" in folder)
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, _, value in pairs}
+
+
+def digest_of(parts: Iterable[Part]) -> str:
+    return digest([part.identity for part in parts])
 
 
 def pack(parts: Iterable[Part], target_bytes: int) -> list[list[Part]]:

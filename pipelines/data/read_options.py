@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Self
 
 import torch
@@ -68,6 +69,10 @@ class ReadOptions:
             found = [name for name in names if name == wanted] or [
                 name for name in names if _fold(name) == _fold(wanted)
             ]
+            # A mapping may be meant for another file, such as the labels. Not if it just misses a column here.
+            others = set(names) - {*known, *self.columns.values()}
+            if not found and ours in self.columns and (near := get_close_matches(wanted, others, 1, cutoff=0.85)):
+                raise DataError(f"{source} has no column {wanted}.", f"Did you mean {near[0]}?")
             if len(found) > 1:
                 raise DataError(f"{source} has both {found[0]} and {found[1]}.", f"Choose with --column {ours}=NAME.")
             if found and (ours in self.columns or found[0] not in self.columns.values()):

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from urllib.parse import unquote
 
 import pyarrow as pa
 import torch
@@ -16,7 +15,7 @@ from pipelines.base.storage import Location
 from pipelines.data.cache_file import CacheFile, Encoding
 from pipelines.data.discovery import Data, is_tensor_file
 from pipelines.data.parquet_source import ParquetSource
-from pipelines.data.part import Part, fingerprint
+from pipelines.data.part import Part, fingerprint, partitions
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.specs import blaming
 from pipelines.data.tensor_source import TensorSource
@@ -77,7 +76,7 @@ class Reader:
         first_name = next(iter(spec.feature_columns))
         unnamed = options.columns.get(first_name, first_name)
         with _open(part, unnamed) as source:
-            constants = {name: value for name, value in _partitions(file).items() if name not in source.names}
+            constants = {name: value for name, value in partitions(file).items() if name not in source.names}
             theirs = [*source.names, *constants]
             ours = options.feature_names(theirs, spec, file)
             feature = next(
@@ -123,7 +122,7 @@ def _open(part: Part, unnamed: str) -> TensorSource | ParquetSource:
 
 def column_names(part: Part) -> list[str]:
     with _open(part, "one unnamed tensor") as source:
-        return [*source.names, *_partitions(part.file)]
+        return [*source.names, *partitions(part.file)]
 
 
 def _missing(file: Location, name: str, found: list[str]) -> DataError:
@@ -132,12 +131,6 @@ def _missing(file: Location, name: str, found: list[str]) -> DataError:
         f"{file} has no column {name}; it has {', '.join(found[:30]) or 'none'}.",
         f"Check the head, or name yours with --column {first}=NAME.",
     )
-
-
-def _partitions(file: Location) -> dict[str, str | None]:
-    """The columns that `name=value` folders stand for."""
-    pairs = (unquote(folder).partition("=") for folder in file.parent.path.split("/") if "=" in folder)
-    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, _, value in pairs}
 
 
 def as_tensor(raw: Array, encoding: Encoding) -> torch.Tensor:

@@ -139,21 +139,25 @@ class Night:
 
     def run_scoring(self) -> dict[str, Any]:
         champion = self._champion()
-        if earlier := self._require_replaceable(champion):
+        if (earlier := self._require_replaceable(champion)) and self._must_keep(earlier, champion):
             file = publishing.scores_file(self.request.out)
-            kept = self._record(f"replaced-{earlier['model_name']}-v{earlier['model_version']}.parquet")
+            kept = self._record("replaced-{model_name}-v{model_version}-{data:.8}.parquet".format(**earlier))
             with file.local_copy() as original, kept.staged() as copy:
                 shutil.copyfile(original, copy)
         result = self._with_kept_rejects(scoring.score(self.session, champion, self.request), "score")
         self._record("published.json").write_json(result)
         return result
 
+    def _must_keep(self, earlier: dict[str, Any], champion: Version) -> bool:
+        """Another model's scores; or a past night's, whose input has since changed."""
+        if not champion.names().items() <= earlier.items():
+            return True
+        return self._date < today() and bool(earlier["data"] != discover([self.request.data]).digest)
+
     def _require_replaceable(self, champion: Version) -> dict[str, Any] | None:
-        """The other model that published this night, if there is one and it may be replaced."""
+        """What this night's published scores came from, if it has any."""
         earlier = publishing.published_by(self.request.out)
-        if not earlier or champion.names().items() <= earlier.items():
-            return None
-        if not self._may_replace:
+        if earlier and not champion.names().items() <= earlier.items() and not self._may_replace:
             raise UsageError(
                 f"{self.request.out} was published by {earlier['model_name']}/{earlier['model_version']}, "
                 f"and the champion is now {champion}.",

@@ -18,10 +18,11 @@ from pipelines.base.progress import warn
 from pipelines.base.storage import Location, digest
 from pipelines.data.bundle import Bundle
 from pipelines.data.discovery import Data, discover
-from pipelines.data.keys import as_text, count_repeats, is_seen
+from pipelines.data.keys import as_text, is_seen
 from pipelines.data.label_table import LabelTable
 from pipelines.data.labelled import label_rows, take
 from pipelines.data.rejects import join_rejects, settle_rejects
+from pipelines.data.repeats import count_repeats
 from pipelines.stages import drift, report
 from pipelines.stages.score_store import saved_scores
 from pipelines.stages.scoring import check_data

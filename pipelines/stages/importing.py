@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,16 @@ from heads.specs import HeadSpec
 from pipelines.adapters.pool import run_tasks
 from pipelines.base.config import Workers
 from pipelines.base.errors import UsageError
-from pipelines.base.storage import DAY, Location, age, digest, in_threads
+from pipelines.base.storage import DAY, Location, age, in_threads
 from pipelines.data.cache import Cache, Record
 from pipelines.data.cache_appender import layout_of
 from pipelines.data.cache_file import CacheFile
 from pipelines.data.discovery import Data, discover
-from pipelines.data.keys import count_repeats, quick_hashes
-from pipelines.data.part import Part, pack
+from pipelines.data.part import Part, digest_of, pack
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader, fit_to_data
 from pipelines.data.rejects import join_rejects, settle_rejects
+from pipelines.data.repeats import count_repeats, quick_hashes
 from pipelines.stages.session import Session
 from pipelines.workers.importer import Importer
 
@@ -71,10 +72,11 @@ def import_sources(
     data, importer, new = plan_import(spec, sources, cache, options, dtype)
     converted = convert(session, importer, new, workers)
     rows_in = converted.rows + len(converted.rejected)
-    rejected = session.workspace.rejected(digest([part.identity for part in new]))
+    rejected = session.workspace.rejected(digest_of(new))
     if new:
         settle_rejects(converted.rejected, rows_in, options.max_rejects, rejected, data)
-        cache.commit(layout_of(importer.reader.spec, importer.backbone), cache.superseding(converted.record))
+        record = cache.superseding(converted.record, partial(_is_gone, new[0].file))
+        cache.commit(layout_of(importer.reader.spec, importer.backbone), record)
     imported = len({part.file for part in new})
     return {
         "cache": str(to),
@@ -86,6 +88,12 @@ def import_sources(
         "rows_rejected": len(converted.rejected),
         "rejected": str(rejected) if rows_in else None,
     }
+
+
+def _is_gone(neighbour: Location, source: str) -> bool:
+    """Known only for a file on the same filesystem as `neighbour`. A CacheWriter's source is no file at all."""
+    prefix = f"{neighbour.scheme}://" if neighbour.scheme else "/"
+    return source.startswith(prefix) and not neighbour.at(Location.of(source).path).exists()
 
 
 def _count_repeats(spec: HeadSpec, cache: Cache, record: Record) -> int:

@@ -9,10 +9,10 @@ from pipelines.adapters.pool import run_tasks
 from pipelines.base.errors import DataError
 from pipelines.base.storage import Location
 from pipelines.data.discovery import Data, discover
-from pipelines.data.keys import count_repeats
 from pipelines.data.part import pack
 from pipelines.data.read_options import ReadOptions, known_columns
 from pipelines.data.reader import Reader, column_names, fit_to_data
+from pipelines.data.repeats import count_repeats
 from pipelines.data.specs import make_spec
 from pipelines.stages.session import Session
 from pipelines.workers.inspector import Inspector, Tally

@@ -95,14 +95,16 @@ def _compare(
         raise UsageError(f"There is no metric {name}.", f"Choose from: {', '.join(assessments[0])}.")
     ours = assessments[0][name]
     theirs = assessments[1][name].draws if champion else ours.baseline_draws
-    gain = (ours.draws - theirs) * (1 if ours.higher_is_better else -1)
+    # A tie is no gain, and neither is a resample in which the metric is undefined.
+    wins = (ours.draws - theirs) * (1 if ours.higher_is_better else -1) > 1e-9
+    if not champion and (ranking := assessments[0].get("auroc")) and not ranking.undefined:
+        wins &= ranking.draws > ranking.baseline_draws  # on few rows, noise beats average precision's baseline
     return {
         "metric": name,
         "against": str(champion[0]) if champion else "the trivial baseline",
         "challenger": _number(ours.draws[0]),
         "incumbent": _number(theirs[0]),
-        # A tie is no gain, and neither is a resample in which the metric is undefined.
-        "confidence": float((gain[1:] > 1e-9).mean()),
+        "confidence": float(wins[1:].mean()),
         "undefined": ours.undefined,
         "rows": judged[0].counts["rows_evaluated"],
         "rows_seen": judged[0].counts["rows_seen"],

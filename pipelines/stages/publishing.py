@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from heads.rows import Array, ColumnError
+from heads.rows import ColumnError
 from heads.sequences import column_of, value_counts
 from heads.specs import HeadSpec
 from heads.specs.base import BAND
@@ -19,25 +19,23 @@ from pipelines.adapters.registry import Version
 from pipelines.base.errors import DataError, RiskheadsError, UsageError
 from pipelines.base.storage import STAGED_NAME, Location
 from pipelines.data.dates import as_dates
-from pipelines.data.keys import count_repeats, quick_hashes
-from pipelines.data.part import reading
+from pipelines.data.part import digest_of, reading
+from pipelines.data.repeats import count_repeats, quick_hashes
 from pipelines.data.specs import blaming
+from pipelines.stages.drift_sample import Sample
 from pipelines.stages.score_store import SavedScores
-from pipelines.workers.saved_part import GROUP, INPUT, OUTPUT, SIGNATURE, section
+from pipelines.workers.saved_part import INPUT, OUTPUT, section
 
 FORMAT_VERSION = 1
 FILE_NAME = "scores.parquet"
 FOOTER_KEY = "riskheads.scores"
 ROW_GROUP_BYTES = 32 << 20
-SAMPLE_ROWS = 50_000
 
 
 @dataclass(frozen=True)
 class Written:
     repeats: int
     bands: dict[str, int]
-    sample: pa.Table  # for drift
-    sample_groups: Array
 
 
 def scores_file(out: Location) -> Location:
@@ -69,18 +67,15 @@ def clear_leftovers(out: Location, older_than: float) -> None:
             out.at(info.path).delete()
 
 
-def write_scores(path: Path, spec: HeadSpec, version: Version, saved: SavedScores, keep: tuple[str, ...]) -> Written:
-    stamp = json.dumps({"format_version": FORMAT_VERSION, **version.names()})
+def write_scores(
+    path: Path, spec: HeadSpec, version: Version, saved: SavedScores, keep: tuple[str, ...], samples: list[Sample]
+) -> Written:
+    """Also draws the `samples`, so that the saved scores are read once."""
+    stamp = json.dumps({"format_version": FORMAT_VERSION, **version.names(), "data": digest_of(saved.parts)})
     common = _common_schema(spec, saved)
     keys = spec.key_columns(section(INPUT, common.empty_table()).column_names)
-    measured = [
-        OUTPUT + spec.score_column,
-        OUTPUT + BAND,
-        *(name for name in common.names if name.startswith(SIGNATURE)),
-    ]
     schema = _published(common.empty_table(), keys, version, keep).schema
-    rng, share = np.random.default_rng(0), SAMPLE_ROWS / saved.scored
-    hashes, samples, bands = [], [], Counter[str]()
+    hashes, bands, start = [], Counter[str](), 0
     text = [field.name for field in schema if field.name in (BAND, *version.names())]
     with pq.ParquetWriter(path, schema, use_dictionary=text, write_page_checksum=True) as writer:
         for table in _row_groups(saved, common):
@@ -88,21 +83,22 @@ def write_scores(path: Path, spec: HeadSpec, version: Version, saved: SavedScore
             writer.write_table(rows)
             hashes.append(quick_hashes(rows.select(keys)))
             bands.update(value_counts(rows[BAND]))
-            samples.append(table.select([*measured, GROUP]).filter(rng.random(len(table)) < share))
+            for sample in samples:
+                sample.draw(table, start)
+            start += len(table)
         writer.add_key_value_metadata({FOOTER_KEY: stamp})
     if (written := pq.read_metadata(path).num_rows) != saved.scored:
         raise RiskheadsError(
             f"{written:,} rows were staged, but {saved.scored:,} were scored; nothing was published.",
             "Run again with --rescore.",
         )
-    sample = pa.concat_tables(samples)
-    measures = sample.select(measured).rename_columns([name.partition(":")[2] for name in measured])
-    return Written(count_repeats(np.concatenate(hashes)), bands, measures, sample[GROUP].to_numpy())
+    return Written(count_repeats(np.concatenate(hashes)), bands)
 
 
 def _common_schema(spec: HeadSpec, saved: SavedScores) -> pa.Schema:
     sources: dict[str, dict[pa.DataType, Location]] = {}
-    for schema, source in saved.schemas.items():
+    schemas = {id(entry.schema): (entry.schema, part.file) for part, entry in saved.parts.items() if entry.scored}
+    for schema, source in schemas.values():
         for field in schema:
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
             sources.setdefault(field.name, {})[kind] = source

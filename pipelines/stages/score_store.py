@@ -1,14 +1,9 @@
-"""A model's saved scores in the workspace: what is there, what is missing, and what may go.
+"""A model's saved scores in the workspace: finding those that are there, and making those that are missing."""
 
-A run claims the files that it needs before it looks for them, and pruning spares whatever is claimed.
-"""
-
-import re
-import time
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 
 import pyarrow as pa
 
@@ -17,26 +12,23 @@ from pipelines.adapters.pool import run_tasks
 from pipelines.adapters.registry import Version
 from pipelines.base.config import Workers
 from pipelines.base.errors import DataError, RiskheadsError
-from pipelines.base.storage import DAY, STAGED_NAME, Location, age, digest, in_threads
+from pipelines.base.storage import Location, in_threads
 from pipelines.data.bundle import Bundle
 from pipelines.data.discovery import Data
 from pipelines.data.part import Part, pack
-from pipelines.data.reader import fit_to_data, require_backbone
 from pipelines.data.rejects import join_rejects, with_source
+from pipelines.stages.score_claims import Claim
 from pipelines.stages.session import Session
+from pipelines.workers import saved_part
 from pipelines.workers.part_scorer import PartScorer, ScoreOptions
-from pipelines.workers.saved_part import SavedPart, rejects_of
+from pipelines.workers.saved_part import PACK, SavedPart, own_file
 
 TASK_BYTES = 32 << 20
-FINISHED_CLAIMS_KEPT = 5
-UNFINISHED_CLAIM_SECONDS = 3 * DAY
-OUR_FILE = re.compile(r"[0-9a-f]{32}\.parquet")
 
 
 @dataclass(frozen=True)
 class SavedScores:
     parts: dict[Part, SavedPart]
-    schemas: dict[pa.Schema, Location]  # the distinct ones among parts with scored rows, each with a source
     fresh: set[Part]
 
     @property
@@ -46,19 +38,16 @@ class SavedScores:
     def tables(self) -> Iterator[tuple[Part, pa.Table]]:
         """The scored rows of each part that has some, in order."""
         wanted = [(part, saved) for part, saved in self.parts.items() if saved.scored]
-        ahead = 2 if any(saved.file.is_local for _, saved in wanted[:1]) else 16
-        return in_threads(lambda item: (item[0], item[1].read()[: item[1].scored]), wanted, ahead)
+        runs = [(file, list(run)) for file, run in groupby(wanted, lambda item: item[1].file)]
+        ahead = 2 if runs and runs[0][0].is_local else 16
+        for (_, run), table in zip(runs, in_threads(saved_part.read, (file for file, _ in runs), ahead), strict=True):
+            yield from ((part, table.slice(saved.start, saved.scored)) for part, saved in run)
 
     def rejected(self, spec: HeadSpec) -> pa.Table:
         def read(item: tuple[Part, SavedPart]) -> pa.Table:
-            return with_source(rejects_of(spec, item[1]), item[0].file)
+            return with_source(saved_part.rejects_of(spec, item[1]), item[0].file)
 
         return join_rejects(spec, in_threads(read, [item for item in self.parts.items() if item[1].rejected]))
-
-
-def require_fit(bundle: Bundle, data: Data, options: ScoreOptions) -> None:
-    _, backbone = fit_to_data(bundle.model.spec, data, options.read)
-    require_backbone(data, backbone, bundle.model.backbone)
 
 
 @contextmanager
@@ -75,62 +64,30 @@ def saved_scores(
 ) -> Iterator[SavedScores]:
     """Score whatever of `data` has no saved scores. A later run with the same `purpose` retires this one's claim."""
     root = session.workspace.saved_scores(version.name)
-    scorer = PartScorer(bundle.model, bundle.digest, options, root / "parts")
-    files = {part: scorer.file_for(part) for part in data.parts}
-    names = [file.name for file in files.values()]
-    claim = root / "claims" / f"running-{uuid.uuid4().hex}.json"
-    claim.write_json(names)
-    present = {} if rescore else (root / "parts").files()
-    schemas: dict[pa.Schema, Location] = {}
-
-    def find(parts: Sequence[Part]) -> dict[Part, SavedPart]:
-        found = {}
-        for part, hit in zip(parts, in_threads(SavedPart.find, (files[part] for part in parts)), strict=True):
-            if hit:
-                found[part] = hit[0]
-                schemas.update({hit[1]: part.file} if hit[0].scored else {})
-        return found
-
-    saved = find([part for part, file in files.items() if file.name in present])
-    todo = [part for part in files if part not in saved]
-    run_tasks(
-        session.cluster,
-        scorer,
-        pack(todo, TASK_BYTES),
-        f"Scoring with {version}",
-        writes_to=root,
-        wants_gpu=True,
-        workers=workers,
-    )
-    saved |= find(todo)
-    for part in files:
-        if part not in saved:
+    folder = root / "parts"
+    scorer = PartScorer(bundle.model, bundle.digest, options, folder)
+    keys = {part: scorer.key(part) for part in data.parts}
+    claim = Claim(folder, [*map(own_file, keys.values()), *(name for name in folder.files() if name.startswith(PACK))])
+    saved = {} if rescore else _find(folder, keys.values())
+    todo = [part for part, key in keys.items() if key not in saved]
+    title = f"Scoring with {version}"
+    run_tasks(session.cluster, scorer, pack(todo, TASK_BYTES), title, writes_to=root, wants_gpu=True, workers=workers)
+    saved |= _find(folder, [keys[part] for part in todo]) if todo else {}
+    for part, key in keys.items():
+        if key not in saved:
             raise RiskheadsError(f"The scores of {part.file} did not reach {root}.", "Run the command again.")
-        if part.rows and saved[part].scored + saved[part].rejected != part.rows[1] - part.rows[0]:
+        if part.rows and saved[key].scored + saved[key].rejected != part.rows[1] - part.rows[0]:
             raise DataError(
                 f"{part.file} does not have the rows that were recorded for it.", "Import its source again."
             )
-    yield SavedScores({part: saved[part] for part in files}, schemas, set(todo))
-    (root / "claims" / f"finished-{digest(purpose)}.json").write_json(names)
-    claim.delete()
-    _prune(root)
+    yield SavedScores({part: saved[key] for part, key in keys.items()}, set(todo))
+    claim.finish(purpose, {entry.file.name for entry in saved.values()})
 
 
-def _prune(root: Location) -> None:
-    parts = (root / "parts").entries()  # listed before the claims, so that each one's claim is seen
-    now, claimed, finished = time.time(), set(), 0
-    for info in sorted((root / "claims").files().values(), key=lambda info: -info.mtime_ns):
-        claim = root.at(info.path)
-        finished += info.base_name.startswith("finished-")
-        if (info.base_name.startswith("finished-") and finished > FINISHED_CLAIMS_KEPT) or (
-            info.base_name.startswith("running-") and age(info, now) > UNFINISHED_CLAIM_SECONDS
-        ):
-            claim.delete()
-        elif info.base_name.startswith(("finished-", "running-")):
-            names = claim.read_json()
-            if names is None:  # its run has just finished, under a claim that we did not list
-                return
-            claimed.update(names)
-    stale = [info for info in parts if STAGED_NAME.fullmatch(info.base_name) and age(info, now) > DAY]
-    unclaimed = [info for info in parts if OUR_FILE.fullmatch(info.base_name) and info.base_name not in claimed]
-    list(in_threads(Location.delete, (root.at(info.path) for info in stale + unclaimed)))
+def _find(folder: Location, keys: Iterable[str]) -> dict[str, SavedPart]:
+    """Of several files that hold a part, the newest counts."""
+    wanted = set(map(own_file, keys))
+    files = sorted(folder.files().values(), key=lambda info: info.mtime_ns)
+    candidates = (folder / info.base_name for info in files if info.base_name in wanted or PACK in info.base_name)
+    held = in_threads(saved_part.parts_in, candidates)
+    return {key: entry for entries in held for key, entry in entries.items() if own_file(key) in wanted}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pipelines.adapters.registry import Version
+from pipelines.adapters.tracking import Run
 from pipelines.base.config import Workers
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.progress import warn
@@ -12,10 +13,12 @@ from pipelines.base.storage import DAY, Location, digest
 from pipelines.data.bundle import Bundle
 from pipelines.data.discovery import Data, discover
 from pipelines.data.read_options import known_columns
-from pipelines.data.reader import column_names
+from pipelines.data.reader import column_names, fit_to_data, require_backbone
 from pipelines.data.rejects import settle_rejects
-from pipelines.stages import drift, publishing
-from pipelines.stages.score_store import require_fit, saved_scores
+from pipelines.stages import publishing
+from pipelines.stages.arrivals import Arrivals
+from pipelines.stages.drift_sample import Sample
+from pipelines.stages.score_store import SavedScores, saved_scores
 from pipelines.stages.session import Session
 from pipelines.workers.part_scorer import ScoreOptions
 
@@ -41,8 +44,8 @@ def check_places(session: Session, request: ScoreRequest) -> None:
 
 def check_data(bundle: Bundle, data: Data, options: ScoreOptions, wanted: tuple[str, ...]) -> None:
     """Refuse data that the model can't score, or that lacks a `wanted` column."""
-    require_fit(bundle, data, options)
     spec = bundle.model.spec
+    require_backbone(data, fit_to_data(spec, data, options.read)[1], bundle.model.backbone)
     if options.summary and not spec.summary_output:
         raise UsageError(f"The {spec.kind} head has no summary.", "Leave out --summary.")
     missing = set(wanted)
@@ -56,63 +59,55 @@ def check_data(bundle: Bundle, data: Data, options: ScoreOptions, wanted: tuple[
 
 
 def score(session: Session, version: Version, request: ScoreRequest) -> dict[str, Any]:
-    started, options = time.monotonic(), request.options
+    started, options, out = time.monotonic(), request.options, request.out
     check_places(session, request)
     data, bundle = discover([request.data]), session.registry.download(version)
     check_data(bundle, data, options, options.keep)
-    spec, workspace, file = bundle.model.spec, session.workspace, publishing.scores_file(request.out)
-    with (
-        session.tracker.run("score", str(version)) as run,
-        saved_scores(
-            session,
-            version,
-            bundle,
-            data,
-            options,
-            purpose=request.out,
-            rescore=request.rescore,
-            workers=request.workers,
-        ) as saved,
-    ):
-        run.log_params({**version.names(), "to": request.out, "precision": options.precision})
+    rejected_file = session.workspace.rejected(digest(data.digest, bundle.digest, options.read.shape))
+    with session.tracker.run("score", str(version)) as run:
+        run.log_params({**version.names(), "to": out, "precision": options.precision})
         run.log_data("scoring", str(data), data.digest)
-        rejected, rejected_file = (
-            saved.rejected(spec),
-            workspace.rejected(digest(data.digest, bundle.digest, options.read.shape)),
-        )
-        fresh = sum(saved.parts[part].scored for part in saved.fresh)
-        counts = {
-            "rows_in": saved.scored + len(rejected),
-            "rows_scored": fresh,
-            "rows_reused": saved.scored - fresh,
-            "rows_rejected": len(rejected),
-        }
-        run.log_metrics(counts)
-        settle_rejects(rejected, counts["rows_in"], options.read.max_rejects, rejected_file, data)
-        with file.staged(workspace.scratch) as staged:
-            written = publishing.write_scores(staged, spec, version, saved, options.keep)
-            drifts = drift.compare(bundle.reference, written.sample, written.sample_groups)
-            run.log_tags({"riskheads.drift": drifts["status"]})
-            run.log_metrics({f"drift.{name}": measure["distance"] for name, measure in drifts["measures"].items()})
-            run.log_metrics(
-                {"rows_repeated": written.repeats} | {f"band.{name}": count for name, count in written.bands.items()}
-            )
-            _react_to_drift(drifts, request, version)
-        publishing.clear_leftovers(request.out, time.time() - DAY)
+        with saved_scores(
+            session, version, bundle, data, options, purpose=out, rescore=request.rescore, workers=request.workers
+        ) as saved:
+            rejected = saved.rejected(bundle.model.spec)
+            fresh = sum(saved.parts[part].scored for part in saved.fresh)
+            counts = {
+                "rows_in": saved.scored + len(rejected),
+                "rows_scored": fresh,
+                "rows_reused": saved.scored - fresh,
+                "rows_rejected": len(rejected),
+            }
+            run.log_metrics(counts)
+            settle_rejects(rejected, counts["rows_in"], options.read.max_rejects, rejected_file, data)
+            published = _publish(session, run, version, bundle, saved, request)
         run.log_metrics({"seconds": time.monotonic() - started})
+    session.workspace.prune()
+    files = {"scores": str(publishing.scores_file(out)), "rejected": str(rejected_file)}
+    return {**version.names(), "run_id": run.id, **files, **counts, **published}
+
+
+def _publish(
+    session: Session, run: Run, version: Version, bundle: Bundle, saved: SavedScores, request: ScoreRequest
+) -> dict[str, Any]:
+    spec, arrivals = bundle.model.spec, Arrivals(session.workspace.saved_scores(version.name), saved.parts)
+    whole, new = Sample(spec, saved, saved.parts), Sample(spec, saved, arrivals.parts)
+    samples = [whole, new] if 0 < new.population < whole.population else [whole]
+    with publishing.scores_file(request.out).staged(session.workspace.scratch) as staged:
+        written = publishing.write_scores(staged, spec, version, saved, request.options.keep, samples)
+        drifts = max((sample.compare(bundle.reference) for sample in samples), key=lambda found: len(found["drifted"]))
+        run.log_tags({"riskheads.drift": drifts["status"]})
+        run.log_metrics(
+            {f"drift.{name}": measure["distance"] for name, measure in drifts["measures"].items()}
+            | {f"band.{name}": count for name, count in written.bands.items()}
+            | {"rows_repeated": written.repeats}
+        )
+        _react_to_drift(drifts, request, version)
+    arrivals.mark_published(request.out)
+    publishing.clear_leftovers(request.out, time.time() - DAY)
     if written.repeats:
         warn(f"{written.repeats:,} rows repeat the key of an earlier row; each has its own score")
-    workspace.prune()
-    return {
-        **version.names(),
-        "run_id": run.id,
-        "scores": str(file),
-        **counts,
-        "rows_repeated": written.repeats,
-        "rejected": str(rejected_file),
-        "bands": written.bands,
-        "drift": drifts,
-    }
+    return {"rows_repeated": written.repeats, "bands": written.bands, "drift": drifts}
 
 
 def _react_to_drift(drifts: dict[str, Any], request: ScoreRequest, version: Version) -> None:

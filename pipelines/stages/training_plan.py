@@ -18,6 +18,7 @@ from pipelines.data.label_table import LabelTable
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import fit_to_data, require_backbone
 from pipelines.data.rejects import join_rejects, settle_rejects
+from pipelines.data.repeats import count_repeats
 from pipelines.data.specs import blaming
 from pipelines.stages.session import Session
 from pipelines.stages.training_data import build_index, class_weights
@@ -96,7 +97,7 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
     )
     if leaked := int(keys.is_seen(val.labelled.identities["probes"][val_rows], trained).sum()):
         warn(f"{leaked:,} validation rows are also trained on, which flatters the validation loss")
-    if repeats := keys.count_repeats(train.labelled.identities["marks"][:, 0]):
+    if repeats := count_repeats(train.labelled.identities["marks"][:, 0]):
         warn(f"{repeats:,} rows repeat the key of an earlier row; all are used")
 
     weights = class_weights(spec, settings, spec.class_of(train.labelled.targets)[train_rows])

@@ -10,7 +10,8 @@ import torch
 from pipelines.base.storage import Location, digest
 from pipelines.data.cache import Cache, Record
 from pipelines.data.cache_appender import CacheAppender
-from pipelines.data.part import Part, reading
+from pipelines.data.part import Part, partitions, reading
+from pipelines.data.read_options import known_columns
 from pipelines.data.reader import Reader
 from pipelines.data.rejects import join_rejects, to_parquet, with_source
 
@@ -48,8 +49,10 @@ class Importer:
             for part in parts:
                 source, fingerprint = str(part.file), self.fingerprint(part)
                 appender.record.add_source(source, fingerprint)
+                from_path = partitions(part.file).keys() - known_columns(self.reader.spec)  # these change with a move
                 for rows in self.reader.rows(part):
-                    appender.append(source, fingerprint, rows)
+                    incidental = [name for name in rows.table.column_names if name in from_path]
+                    appender.append(source, fingerprint, rows, incidental)
                     rejected += [with_source(rows.rejected, source)] if rows.rejected else []
         table = join_rejects(self.reader.spec, rejected)
         self.receipt_file(parts).write(

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from heads.rows import REASON, Array
-from pipelines.data.keys import quick_hashes
 from pipelines.data.part import Part
 from pipelines.data.reader import Reader
+from pipelines.data.repeats import quick_hashes
 from pipelines.data.specs import blaming
 
 

@@ -41,7 +41,7 @@ class _Losses(nn.Module):
 class Learner:
     def __init__(self, spec: HeadSpec, settings: TrainSettings, compute: Compute, ranks: int) -> None:
         torch.manual_seed(settings.seed)
-        self.head = spec.build().to(compute.device)
+        self.head = compute.place(spec.build())
         self.losses = _Losses(spec, self.head, compute)
         self._synced = DistributedDataParallel(self.losses, gradient_as_bucket_view=True) if ranks > 1 else self.losses
         self._settings, self._parameters = settings, list(self.head.parameters())

@@ -42,3 +42,9 @@ def test_pruning_takes_only_our_own_old_files(tmp_path):
     kept[-1].write(b"x")
     workspace.prune()
     assert [file.exists() for file in old + kept] == [False] * 2 + [True] * 3
+
+
+def test_a_folder_with_someone_elses_reports_is_no_workspace(tmp_path):
+    (tmp_path / "reports").mkdir()
+    with pytest.raises(UsageError, match="reports folder that riskheads did not make"):
+        Workspace(at(tmp_path)).open()

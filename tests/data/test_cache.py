@@ -217,3 +217,27 @@ def test_a_column_mapping_is_applied_or_refused_but_never_ignored(session, tmp_p
 def test_repeated_keys_are_counted(session, tmp_path):
     write(tmp_path / "a.parquet", clips(4) | {"clip_id": ["a", "b", "a", "a"]})
     assert import_(session, "danger", "a.parquet", "cache")["rows_repeated"] == 2
+
+
+def test_a_copied_source_counts_once_and_outlives_a_change_to_the_copy(session, tmp_path):
+    write(tmp_path / "a.parquet", clips(8))
+    shutil.copy("a.parquet", "copy.parquet")
+    for source in ("a.parquet", "copy.parquet"):
+        import_(session, "danger", source, "cache")
+    assert ids("cache") == clips(8)["clip_id"]
+    import_(session, "danger", write(tmp_path / "copy.parquet", clips(4, first=8)), "cache")
+    assert ids("cache") == clips(12)["clip_id"]
+
+
+def test_a_source_moved_to_another_partition_is_not_doubled(session, tmp_path):
+    write(tmp_path / "in/state=new/a.parquet", clips(8))
+    import_(session, "danger", "in", "cache")
+    shutil.move("in/state=new", "in/state=done")
+    import_(session, "danger", "in", "cache")
+    assert read("danger", "cache")[0]["state"].to_pylist() == ["done"] * 8
+
+
+def test_a_mapping_that_just_misses_an_optional_column_is_refused(tmp_path):
+    write(tmp_path / "a.parquet", as_table(clips(8)).rename_columns({"valid_frames": "frame_mask"}))
+    with pytest.raises(DataError, match=r"no column frame_maks.\nDid you mean frame_mask"):
+        read("danger", tmp_path / "a.parquet", columns={"valid_frames": "frame_maks"})

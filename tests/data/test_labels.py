@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from pipelines.base.errors import DataError
 from pipelines.data import keys
+from pipelines.data.dates import as_dates
 from pipelines.data.label_table import LabelTable
 from pipelines.data.labelled import label_rows
 from pipelines.data.read_options import ReadOptions
@@ -61,6 +62,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     ("text", "cause"),
     [
         (dates("03/01/2026", "01/02/2026"), "ambiguous date '03/01/2026'"),
+        (dates("26-01-13", "26-02-01"), "which is the year"),
         (dates("soon", "2026-02-01"), "'soon', which is not a date"),
         (dates("Jan 2026", "2026-02-01"), "not a date"),
         (CLEAN + "7,2026-01-13,likely\n", "7 as of 2026-01-13 has conflicting labels"),
@@ -147,3 +149,25 @@ def test_an_event_time_is_a_number_or_empty(tmp_path):
     for cell in ("3.1s", "#N/A"):
         with pytest.raises(DataError, match=f"must be in seconds.*'{cell}'"):
             labelled(tmp_path, f"id,time_of_event\n01,{cell}\n", CLIPS, DANGER)
+
+
+@pytest.mark.parametrize("spelling", ["12.000", '"12,000"'])
+def test_an_id_with_a_thousands_separator_never_labels_another_row(tmp_path, spelling):
+    with pytest.raises(DataError, match="thousands separator"):
+        labelled(tmp_path, f"customer_id,label\n{spelling},likely\n", pa.table({"customer_id": [12, 12000]}))
+
+
+def test_a_two_digit_year_may_be_of_the_last_century():
+    assert as_dates(pa.array(["13/01/99", "13/01/26"]), "as_of").to_pylist() == [date(1999, 1, 13), date(2026, 1, 13)]
+
+
+def test_partition_folders_are_columns_of_a_label_table(tmp_path):
+    write(tmp_path / "as_of=2026-02-01/a.parquet", {"customer_id": ["007"], "label": ["likely"]})
+    assert label_rows(SPEC, [("rows", ROWS)], LabelTable(at(tmp_path), SPEC, ReadOptions())).positions.tolist() == [1]
+
+
+def test_a_label_file_that_lacks_a_column_does_not_pass_for_no_event(tmp_path):
+    write(tmp_path / "a.parquet", {"clip_id": ["a"], "tta": [[2.0, 1.0]]})
+    write(tmp_path / "b.parquet", {"clip_id": ["b"], "danger": [[1.0, 1.0]]})
+    with pytest.raises(DataError, match="unlike other files"):
+        LabelTable(at(tmp_path), DANGER, ReadOptions())

@@ -103,8 +103,8 @@ def assert_clean(table, features, rejected):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("streamed", [False, True])
 def test_every_form_gives_the_clean_rows(tmp_path, monkeypatch, form, streamed):
+    monkeypatch.setattr(parquet_source, "POLARS_VALUES", range(0 if streamed else 1 << 30))
     if streamed:
-        monkeypatch.setattr(parquet_source, "WHOLE_GROUP_VALUES", 1)
         monkeypatch.setattr(tensor_source, "LOAD_WHOLE_BYTES", 1)
         monkeypatch.setattr(discovery, "PART_BYTES", 1)
     for module in (parquet_source, tensor_source):

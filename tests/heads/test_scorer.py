@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -65,3 +67,29 @@ def test_cut_offs_fit_the_false_alarm_rates():
     spec = make_spec("danger", rates).calibrated(logits, {"danger": np.zeros((1000, 8))})
     bands = spec.verdicts(logits)["band"].to_pylist()
     assert (bands.count("alert"), bands.count("observe")) == (10, 190)
+
+
+@pytest.mark.parametrize(
+    ("options", "cut_offs"),
+    [
+        ({"observe_from": 0.3, "alert_from": 0.8, "alert_false_alarms": 0.01}, (0.3, 0.5)),
+        ({"observe_from": 0.6, "alert_from": 0.8, "alert_false_alarms": 0.01}, (0.6, 0.6)),
+        ({"observe_from": 0.3, "alert_from": 0.8, "observe_false_alarms": 0.2}, (0.1, 0.8)),
+    ],
+)
+def test_retraining_inherits_a_given_cut_off_but_no_fitted_one(options, cut_offs):
+    heir = make_spec("danger", make_spec("danger", options).inherited())
+    assert (heir.observe_from, heir.alert_from) == cut_offs
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednn_gives_the_plain_outputs_and_gradients(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    spec, frames = make_spec("danger", {"in_dim": 256, "dropout": 0}), torch.randn(4, 8, 256)
+    plain = spec.build()
+    placed = Compute.choose(spec, "fp32").place(copy.deepcopy(plain))
+    outputs = [head(frames) for head in (plain, placed)]
+    torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
+    for out in outputs:
+        (out["clip"].sum() + out["per_frame"].sum()).backward()
+    torch.testing.assert_close(*([p.grad for p in head.parameters()] for head in (plain, placed)), atol=1e-4, rtol=0)

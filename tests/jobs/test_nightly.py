@@ -100,3 +100,13 @@ def test_a_cache_whose_import_failed_is_scored_by_no_model(night):
 def test_retraining_needs_rows_to_judge_on(night):
     with pytest.raises(UsageError, match="give promote_on"):
         night(config=CONFIG.replace("retrain: {", "retrain: {val: customers, "))
+
+
+def test_a_past_night_whose_data_has_changed_keeps_its_scores(night, tmp_path):
+    night(1)
+    night(1)
+    assert not list(tmp_path.rglob("replaced-*"))
+    night(2)
+    night(1)
+    [kept] = tmp_path.glob(".riskheads/nights/2020-01-01/*/replaced-*")
+    assert len(pq.read_table(kept)) == 8

@@ -51,14 +51,18 @@ def test_rounding_is_not_drift_for_unit_length_embeddings():
     assert status((one.bfloat16(), groups), (other, groups)) == "ok"
 
 
-def test_drift_warns_or_blocks(session, tmp_path):
-    rows = customers(400)
-    pooled = read("probability", write(tmp_path / "past.parquet", rows))[1]
+@pytest.fixture
+def version(session, tmp_path):
+    pooled = read("probability", write(tmp_path / "past.parquet", customers(400)))[1]
     bundle = session.registry.download(register(session, "probability"))
     with session.tracker.run("test", "drift") as run:
-        version = session.registry.add(
+        return session.registry.add(
             "model", replace(bundle, reference=drift.describe(sample(pooled), np.arange(400))), run, "x", {}
         )
+
+
+def test_drift_warns_or_blocks(session, version, tmp_path):
+    rows = customers(400)
     assert (
         score(session, version, write(tmp_path / "in.parquet", customers(400, 1)), "out", on_drift="block")["drift"][
             "status"
@@ -72,3 +76,13 @@ def test_drift_warns_or_blocks(session, tmp_path):
     assert Path("out/scores.parquet").read_bytes() == before
     result = score(session, version, "in.parquet", "out")
     assert session._store.client.get_run(result["run_id"]).data.tags["riskheads.drift"] == "drifted"
+
+
+def test_older_rows_do_not_hide_the_drift_of_new_ones_even_on_a_rerun(session, version, tmp_path):
+    write(tmp_path / "in/old.parquet", customers(5000, 1))
+    assert score(session, version, "in", "out")["drift"]["status"] == "ok"
+    rows = customers(100, 2, first=5000)
+    write(tmp_path / "in/new.parquet", rows | {"hidden_states": rows["hidden_states"] * 2})
+    for _ in range(2):
+        with pytest.raises(DataError, match="has drifted"):
+            score(session, version, "in", "out", on_drift="block")

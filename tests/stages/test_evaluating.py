@@ -136,3 +136,13 @@ def test_rollback_steps_back_and_suspends_until_a_promotion(session):
     promoting.rollback(session, "model", 3)
     promoting.promote(session, versions[2], None)
     assert state() == (3, True)
+
+
+def test_noise_does_not_become_a_first_champion(session, tmp_path):
+    """With few positives, a random ranking's average precision is nearly always above their share."""
+    version = register(session, "danger")
+    for seed in range(6):
+        rows = clips(60, seed)
+        rows["belief_content"] = np.random.default_rng(seed).permutation(rows["belief_content"])
+        with pytest.raises(PromotionRefused):
+            promoting.promote(session, version, EvaluateRequest(at(write(tmp_path / "in.parquet", rows))))

@@ -16,6 +16,7 @@ from pipelines.base.errors import DataError, UsageError
 from pipelines.data.read_options import ReadOptions
 from pipelines.stages.inspecting import inspect
 from pipelines.stages.session import Session
+from pipelines.workers import part_scorer
 from tests.support import at, clips, customers, import_, names_in, random_weights, register, score, write
 
 
@@ -82,8 +83,30 @@ def test_a_year_of_nights_keeps_few_saved_scores(session, model, tmp_path):
 
 def test_damaged_saved_scores_are_made_again(session, model, tmp_path):
     score(session, model, "in", "out")
-    next(tmp_path.glob(".riskheads/scores/model/parts/*")).write_bytes(b"damaged")
-    assert counts(score(session, model, "in", "out")) == (120, 40, 80, 0)
+    [pack] = tmp_path.glob(".riskheads/scores/model/parts/*")
+    write(tmp_path / "in/3.parquet", clips(4, first=120))
+    score(session, model, "in", "out")
+    pack.write_bytes(b"damaged")
+    assert counts(score(session, model, "in", "out")) == (124, 120, 4, 0)
+
+
+def test_small_files_score_the_same_together_as_alone(session, model, tmp_path, monkeypatch):
+    short = clips(4, first=120)
+    write(tmp_path / "in/1a.parquet", {"clip_id": short["clip_id"], "belief_content": short["belief_content"][:, :5]})
+    score(session, model, "in", "together", precision="fp32")
+    monkeypatch.setattr(part_scorer, "SMALL_BYTES", 0)
+    score(session, model, "in", "alone", precision="fp32", rescore=True)
+    together, alone = pq.read_table("together"), pq.read_table("alone")
+    assert together["clip_id"] == alone["clip_id"]
+    assert together["danger"].to_numpy() == pytest.approx(alone["danger"].to_numpy(), abs=1e-6)
+
+
+def test_a_pack_goes_once_none_of_its_parts_is_wanted(session, model, tmp_path):
+    for seed in range(3):
+        for index in range(3):
+            write(tmp_path / f"in/{index}.parquet", clips(4, seed, first=4 * index))
+        score(session, model, "in", "out")
+    assert len(names_in(".riskheads/scores/model/parts")) == 1
 
 
 def test_rejects_and_repeats_are_reported_on_every_run(session, model, tmp_path):

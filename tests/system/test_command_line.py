@@ -38,3 +38,8 @@ def test_a_dead_mlflow_is_reported_at_once_and_its_password_nowhere(session, tmp
     assert "does not answer" in result["error"]
     assert time.monotonic() - started < 60  # MLflow's own retries take minutes
     assert "hunter2" not in str(result) + "".join(log.read_text() for log in tmp_path.rglob("*.log"))
+
+
+def test_a_worker_reads_a_cache_without_polars():
+    imports = "import sys, pipelines.workers.part_scorer, pipelines.workers.train_loop; print('polars' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", imports], text=True, cwd=ROOT) == "False\n"

@@ -38,7 +38,7 @@ def many_files(tmp_path):
 
 
 def saved(folder):
-    return {file: file.stat().st_mtime_ns for file in folder.glob("[0-9a-fr]*")}
+    return {file: file.stat().st_mtime_ns for file in folder.glob("[!.]*")}
 
 
 def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path, many_files):
@@ -50,7 +50,7 @@ def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path,
     )
 
     process = start(*arguments)
-    until(lambda: len(saved(parts)) > 50, while_running=process)
+    until(lambda: len(saved(parts)) > 1, while_running=process)
     kill_driver(process)
     done = saved(parts)
     assert (names_in("out"), Path("out/scores.parquet").read_bytes()) == (["scores.parquet"], earlier)
@@ -59,7 +59,10 @@ def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path,
     until(lambda: len(saved(parts)) > len(done), while_running=process)
     family(process, "ray::MapWorker")[0].kill()
     result = finish(process)
-    assert (result["rows_reused"], result["rows_in"]) == (2 * len(done), 2 * FILES)
+    assert (result["rows_reused"], result["rows_in"]) == (
+        sum(pq.read_metadata(file).num_rows for file in done),
+        2 * FILES,
+    )
     assert done.items() <= saved(parts).items()
     assert pq.read_table("out")["clip_id"].to_pylist() == many_files
 
@@ -129,6 +132,17 @@ def test_training_survives_a_killed_worker_and_a_killed_driver(session, tmp_path
     ]
     torch.testing.assert_close(*weights, atol=0, rtol=0)
     assert command(*arguments, "--name=broken") == result
+
+
+def test_a_schedulers_stop_ends_training_cleanly(session, tmp_path):
+    write(tmp_path / "in.parquet", customers(300))
+    process = start("train", "probability", "in.parquet", "--name=model")
+    until(lambda: family(process, "ray::TrainController"), while_running=process)
+    started = family(process)
+    process.terminate()
+    assert "Interrupted" in process.communicate(timeout=60)[1]
+    assert process.returncode == 130
+    until(lambda: not alive(started), seconds=10)
 
 
 def test_impossible_training_fails_and_registers_nothing(session, tmp_path):
