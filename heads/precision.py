@@ -17,6 +17,11 @@ def _has_onednn_avx512() -> bool:
     return bool(torch.backends.mkldnn.is_available()) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+def _onednn_beats_mkl() -> bool:
+    """In fp32 it is twice as fast with AMD's AVX-512, and slower on Intel's CPUs. Only AMD's have SSE4a."""
+    return _has_onednn_avx512() and bool(torch.cpu.get_capabilities()["sse4a"])
+
+
 def has_bf16(device: torch.device) -> bool:
     """Whether bf16 products are native. Emulated ones are slower than fp32."""
     if device.type == "cuda":
@@ -45,8 +50,8 @@ class Compute:
         return tensor
 
     def place(self, head: nn.Module) -> nn.Module:
-        """Move a head to the device. Its large fp32 products go to oneDNN, twice as fast as MKL on AMD's AVX-512."""
-        if (self.device.type, self.dtype) == ("cpu", torch.float32) and _has_onednn_avx512():
+        """Move a head to the device. Its large fp32 products go to the faster library."""
+        if (self.device.type, self.dtype) == ("cpu", torch.float32) and _onednn_beats_mkl():
             for layer in head.modules():
                 if isinstance(layer, nn.Linear) and layer.weight.numel() >= ONEDNN_FROM_WEIGHTS:
                     layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())

@@ -37,5 +37,4 @@ def session(tmp_path, empty_workspace, monkeypatch):
     """Its workspace is the default one for commands too, as the test runs in its own folder."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(empty_workspace, tmp_path / ".riskheads")
-    with Session(at(".riskheads")) as opened:
-        yield opened
+    return Session(at(".riskheads"))

@@ -10,10 +10,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 import psutil
@@ -34,6 +34,7 @@ PRIVATE = {
     "RAY_enable_metrics_collection": "0",
 }
 OBJECT_STORE_BYTES = 1 << 30
+SWEEPER = str(Path(__file__).with_name("ray_sweeper.py"))
 
 
 def wait_seconds() -> float:
@@ -60,7 +61,6 @@ class Cluster:
     def __init__(self, logs: Location, address: str | None) -> None:
         self.address = address or "local"
         self._logs = logs
-        self._cleanup = ExitStack()
         self.private_folder: str | None = None
 
     @property
@@ -88,9 +88,6 @@ class Cluster:
         note("Starting Ray on this machine")
         folder = Path(tempfile.mkdtemp(prefix="rh", dir="/tmp"))  # short: it holds Unix sockets
         self.private_folder = str(folder)
-        self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        self._cleanup.push(lambda kind, *_: self._keep_logs(folder, kind))
-        self._cleanup.callback(_stop_private, set(psutil.Process().children(recursive=True)))
         # A head that finds no launcher config in its home folder asks the clouds' metadata servers where
         # it is. So it gets a home of its own; workers keep the user's, with its credentials.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
@@ -105,11 +102,6 @@ class Cluster:
                 runtime_env={"env_vars": worker_env},
                 logging_level=logging.WARNING,
             )
-
-    def _keep_logs(self, folder: Path, failure: type[BaseException] | None) -> None:
-        if failure and not issubclass(failure, RiskheadsError | KeyboardInterrupt):
-            with suppress(OSError):
-                shutil.copytree(folder / "ray/session_latest/logs", (self._logs / f"ray-{secrets.token_hex(16)}").path)
 
     def _join(self) -> None:
         import ray
@@ -129,10 +121,21 @@ class Cluster:
             raise RiskheadsError(
                 f"Can't join the Ray cluster at {self.address}: {error}", "Check RAY_ADDRESS and RAY_AUTH_TOKEN."
             ) from error
-        self._cleanup.callback(ray.shutdown)
 
-    def close(self, *failure: Any) -> None:
-        self._cleanup.__exit__(*failure)
+    def keep_logs(self) -> None:
+        if self.private_folder:
+            kept = self._logs / f"ray-{secrets.token_hex(16)}"
+            with suppress(OSError):
+                shutil.copytree(f"{self.private_folder}/ray/session_latest/logs", kept.path)
+
+    def exit(self, code: int) -> NoReturn:
+        """End this process, and a private Ray with it.
+
+        If Ray stops while a thread waits on it, it ends the driver with 1. So a program without threads stops it.
+        """
+        if self.private_folder:
+            os.execl(sys.executable, sys.executable, "-P", SWEEPER, self.private_folder, str(code))
+        os._exit(code)
 
     def nodes(self) -> list[dict[str, Any]]:
         self.connect()
@@ -197,21 +200,6 @@ class Watchdog:
                 f"No progress in {wait_seconds():.0f} s while waiting for {self._waiting_for}.",
                 "Check `ray status`; ask for fewer --workers, or raise RISKHEADS_WAIT_SECONDS.",
             )
-
-
-def _stop_private(earlier: set[psutil.Process]) -> None:
-    """Ray's own shutdown lets busy workers linger."""
-    import ray
-
-    ours = [child for child in psutil.Process().children(recursive=True) if child not in earlier]
-    for process in ours:
-        with suppress(psutil.NoSuchProcess):
-            if process.name() not in ("gcs_server", "raylet"):  # without those, Ray would end this process
-                process.kill()
-    ray.shutdown()
-    for process in ours:
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
@@ -31,7 +31,7 @@ INTERRUPTED = 130
 class Terminal:
     def __init__(self, as_json: bool, show: Display, workspace: str | None = None) -> None:
         self._as_json, self._show, self._workspace = as_json, show, workspace
-        self._cleanup = ExitStack()
+        self._session: Session | None = None
         self._stdout: TextIO = sys.stdout
         self._log: Path | None = None
 
@@ -42,7 +42,8 @@ class Terminal:
         named = self._workspace or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads"
         workspace = preferred if preferred and not self._workspace else Location.of(named)
         self._divert(Path(Workspace(workspace).logs.path))
-        return self._cleanup.enter_context(Session(workspace, embedded))
+        self._session = Session(workspace, embedded)
+        return self._session
 
     def _divert(self, folder: Path) -> None:
         """By file descriptor, since much of Ray's output comes from C++ and from child processes."""
@@ -57,11 +58,20 @@ class Terminal:
 
     def run(self, action: Callable[[], Result]) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop cleans up as Ctrl-C does
+        code = 1
+        try:
+            code = self._report(action)
+        except KeyboardInterrupt:  # a second one, while the first is being reported
+            code = INTERRUPTED
+        except Exception as error:  # in reporting: the reader of our output may have gone
+            self._unexpected(error)
+        finally:
+            self._exit(code)
+
+    def _report(self, action: Callable[[], Result]) -> int:
         code = 0
         try:
-            with self._cleanup:
-                result = action()
-            self._print(result)
+            self._print(action())
         except KeyboardInterrupt:
             code = INTERRUPTED
             progress.note("Interrupted. The same command continues from here.")
@@ -75,12 +85,14 @@ class Terminal:
             progress.note(f"error: {failure.problem}", "bold red")
             if failure.remedy:
                 progress.note(failure.remedy)
-        self._exit(code)
+        return code
 
     def _unexpected(self, error: Exception) -> RiskheadsError:
         trace = redact(traceback.format_exc())
         with suppress(OSError):
             print(trace, file=sys.stderr, flush=True)
+        if self._session:
+            self._session.cluster.keep_logs()
         last_line = str(error).strip().rpartition("\n")[2]
         return RiskheadsError(
             f"Unexpected {type(error).__name__}: {last_line}", f"The traceback is in {self._log}." if self._log else ""
@@ -97,12 +109,16 @@ class Terminal:
 
     def _exit(self, code: int) -> NoReturn:
         """At once: tearing down the interpreter takes a second, and Ray's threads can block it for good."""
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.SIG_IGN)
         for stream in (self._stdout, progress.console.file, sys.stdout, sys.stderr):
             with suppress(OSError):
                 stream.flush()
         with suppress(OSError):
             if self._log and not self._log.stat().st_size:
                 self._log.unlink()
+        if self._session:
+            self._session.cluster.exit(code)
         os._exit(code)
 
 

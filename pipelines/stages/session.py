@@ -3,7 +3,7 @@
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING
 
 from pipelines.adapters.ray_cluster import Cluster, in_ray_job
 from pipelines.base.errors import UsageError
@@ -22,12 +22,6 @@ class Session:
         self._workspace = Workspace(workspace)
         self._server = None if embedded else os.environ.get("MLFLOW_TRACKING_URI")
         self.cluster = Cluster(self._workspace.logs, None if embedded else os.environ.get("RAY_ADDRESS"))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *failure: Any) -> None:
-        self.cluster.close(*failure)
 
     @cached_property
     def workspace(self) -> Workspace:

@@ -83,12 +83,16 @@ def test_retraining_inherits_a_given_cut_off_but_no_fitted_one(options, cut_offs
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_onednn_gives_the_plain_outputs_and_gradients(monkeypatch):
+@pytest.mark.parametrize("amd", [True, False])
+def test_onednn_serves_amd_alone_and_gives_the_plain_outputs_and_gradients(monkeypatch, amd):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": amd})
     spec, frames = make_spec("danger", {"in_dim": 256, "dropout": 0}), torch.randn(4, 8, 256)
     plain = spec.build()
     placed = Compute.choose(spec, "fp32").place(copy.deepcopy(plain))
-    outputs = [head(frames) for head in (plain, placed)]
+    with torch.profiler.profile() as profile:
+        outputs = [head(frames) for head in (plain, placed)]
+    assert any("mkldnn_linear" in event.name for event in profile.events()) == amd
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=0)
     for out in outputs:
         (out["clip"].sum() + out["per_frame"].sum()).backward()

@@ -17,6 +17,7 @@ from tests.system import processes
 from tests.system.processes import family, free_port, kill_family, until
 
 pytestmark = pytest.mark.ray
+FILES = 900  # several tasks, so that a node can be lost between them
 NIGHT = """
 workspace: {bucket}/workspace
 models:
@@ -79,7 +80,7 @@ def test_a_submitted_night_loses_two_nodes_and_publishes_what_a_local_run_does(
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
     files = {"labelled/a.parquet": customers(3000)} | {
-        f"tonight/{n:03d}.parquet": customers(2, n, first=2 * n) for n in range(260)
+        f"tonight/{n:03d}.parquet": customers(2, n, first=2 * n) for n in range(FILES)
     }
     list(in_threads(lambda name: at(f"{bucket}/{name}").write(to_parquet(as_table(files[name]))), files))
     (tmp_path / "night.yaml").write_text(NIGHT.format(bucket=bucket))
@@ -102,7 +103,7 @@ def test_a_submitted_night_loses_two_nodes_and_publishes_what_a_local_run_does(
         kill_family(nodes.pop())
         until(lambda: (workspace / "scores").exists(), 300, while_running=night)  # training went on alone
         nodes.append(cluster.add())
-        until(lambda: len((workspace / "scores/nightly/parts").files()) > 5, 300, while_running=night)
+        until(lambda: len((workspace / "scores/nightly/parts").files()) > 1, 300, while_running=night)
         kill_family(next(node for node in nodes if family(node, "ray::MapWorker")))
         assert not at(f"{bucket}/scores").exists()
         result = finish(night)
@@ -116,7 +117,7 @@ def test_a_submitted_night_loses_two_nodes_and_publishes_what_a_local_run_does(
     published = at(result["models"][0]["score"]["scores"])
     command("score", "nightly", f"{bucket}/tonight", "--to=local")
     found, expected = pq.read_table(published.open()), pq.read_table("local")
-    assert found["customer_id"].to_pylist() == list(range(520))
+    assert found["customer_id"].to_pylist() == list(range(2 * FILES))
     assert found["score"].to_numpy() == pytest.approx(expected["score"].to_numpy(), abs=1e-6)
 
 
