@@ -15,16 +15,22 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from statistics import median
 
+import torch
+
 from benchmarks import inputs
 from benchmarks.inputs import WORK
 from benchmarks.measure import Measured, measure
 from benchmarks.peers.common import BATCH, EPOCHS, ROW_SHAPES
+from heads.precision import has_bf16
 
 RISKHEADS = [sys.executable, "-m", "pipelines"]
 PEERS = {"Ray": "textbook_ray", "loop": "loop", "Daft": "with_daft"}
 DAFT = WORK / "daft"
 RESULTS = WORK / "results.json"
 VAL_SHARE = 0.1
+ON_RAY = "cache, on Ray"
+NATIVE_BF16 = has_bf16(torch.device("cpu"))  # where it is emulated, no competent user would ask for it
+BEST = "bf16" if NATIVE_BF16 else "fp32"
 
 
 @dataclass(frozen=True)
@@ -32,69 +38,78 @@ class Case:
     action: str
     kind: str
     who: str
-    variant: str  # a peer's precision; for riskheads, cache or direct
+    variant: str  # a peer's precision; for riskheads, "direct" or some use of its cache
     rows: tuple[int, int]
     dtype: str = "float32"
+    epochs: tuple[int, int] = (EPOCHS, EPOCHS)
 
     @property
     def job(self) -> str:
         return f"{self.action} {self.kind}" + (" fp16 files" if self.dtype == "float16" else "")
 
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        return list(zip(self.rows, self.epochs, strict=True))
+
     def __str__(self) -> str:
         return f"{self.job}: {self.who} {self.variant}"
 
 
-# Sizes give each contender five to ten seconds of extra work on two cores.
+def clips(few: int, many: int) -> tuple[int, int]:
+    """Sizes for a contender that computes in bf16 if it can, and is about three times as slow if not."""
+    return (few, many) if NATIVE_BF16 else (max(256, few // 768 * 256), many // 768 * 256)
+
+
+# Sizes give each contender five to fifteen seconds of extra work on two cores.
 CASES = [
-    Case("score", "danger", "riskheads", "cache", (2048, 34816)),
-    Case("score", "danger", "riskheads", "direct", (1024, 21504)),
+    *(Case("score", "danger", "riskheads", variant, clips(2048, 34816)) for variant in ("cache", ON_RAY)),
+    Case("score", "danger", "riskheads", "direct", clips(1024, 21504)),
     *(Case("score", "danger", who, "fp32", (512, 5120)) for who in PEERS),
-    *(Case("score", "danger", who, "bf16", (512, 10240)) for who in PEERS),
-    Case("score", "danger", "riskheads", "direct", (2048, 22528), "float16"),
-    Case("score", "danger", "loop", "bf16", (512, 5120), "float16"),
-    Case("score", "danger", "Daft", "bf16", (512, 10240), "float16"),
-    Case("import", "danger", "riskheads", "direct", (1024, 21504)),
-    Case("train", "danger", "riskheads", "cache", (1024, 6144)),
+    *(Case("score", "danger", who, "bf16", (512, 10240)) for who in PEERS if NATIVE_BF16),
+    Case("score", "danger", "riskheads", "direct", clips(2048, 22528), "float16"),
+    *(Case("score", "danger", who, BEST, (512, 5120), "float16") for who in ("loop", "Daft")),
+    *(Case("import", "danger", "riskheads", "direct", (1024, 21504), dtype) for dtype in ("float32", "float16")),
+    Case("train", "danger", "riskheads", "cache", clips(1024, 6144)),
+    Case("train", "danger", "riskheads", "cache, further epochs", clips(3072, 3072), epochs=(EPOCHS, 3 * EPOCHS)),
     *(Case("train", "danger", who, "fp32", (256, 1280)) for who in ("Ray", "loop")),
-    *(Case("train", "danger", who, "bf16", (256, 2048)) for who in ("Ray", "loop")),
-    Case("score", "probability", "riskheads", "cache", (81920, 1_310_720)),
-    Case("score", "probability", "riskheads", "direct", (1024, 31744)),
+    *(Case("train", "danger", who, "bf16", (256, 2048)) for who in ("Ray", "loop") if NATIVE_BF16),
+    *(Case("score", "probability", "riskheads", variant, (81920, 1_310_720)) for variant in ("cache", ON_RAY)),
+    Case("score", "probability", "riskheads", "direct", (1024, 20480)),
     *(Case("score", "probability", who, "fp32", (512, 15360)) for who in PEERS),
     *(Case("score", "pooled", who, "fp32", (81920, 1_064_960)) for who in PEERS),
-    Case("import", "probability", "riskheads", "direct", (1024, 31744)),
+    Case("import", "probability", "riskheads", "direct", (1024, 20480)),
     Case("train", "probability", "riskheads", "cache", (16384, 344_064)),
     *(Case("train", "probability", who, "fp32", (256, 5120)) for who in ("Ray", "loop")),
     *(Case("train", "pooled", who, "fp32", (16384, 180_224)) for who in ("Ray", "loop")),
 ]
 
 
-def run_once(case: Case, rows: int) -> Measured:
+def run_once(case: Case, rows: int, epochs: int) -> Measured:
     scratch = WORK / "scratch"
     shutil.rmtree(scratch, ignore_errors=True)
     out, env = scratch / "out", os.environ | {"DO_NOT_TRACK": "1", "DAFT_ANALYTICS_ENABLED": "0"}
-    data = inputs.cached(case.kind, rows) if case.variant == "cache" else inputs.parquet(case.kind, rows, case.dtype)
+    data = inputs.cached(case.kind, rows) if "cache" in case.variant else inputs.parquet(case.kind, rows, case.dtype)
     inputs.warm(data)
     if case.who != "riskheads":
         env |= {"PYTHONPATH": str(DAFT)} if case.who == "Daft" else {}
         module = f"benchmarks.peers.{PEERS[case.who]}"
         return measure([sys.executable, "-m", module, case.action, case.kind, case.variant, data, out], env)
     head = inputs.head_of(case.kind)
-    settings = [f"train.epochs={EPOCHS}", f"train.batch_size={BATCH}", "train.test_share=0"]
+    settings = [f"train.epochs={epochs}", f"train.batch_size={BATCH}", "train.test_share=0"]
     arguments = {
         "score": ["score", f"{head}/1", data, "--to", out, "--rescore"],
         "import": ["import", head, data, "--to", out, "--dtype", "bf16"],
         "train": ["train", head, data, "--name", f"run-{os.urandom(4).hex()}", *(f"--set={s}" for s in settings)],
     }[case.action]
     shape = ["--shape", ",".join(map(str, ROW_SHAPES[case.kind]))] if case.variant == "direct" else []
-    # The default layout for a large input. Unasked, the small one would skip Ray, and the two would not compare.
-    arguments += [] if case.action == "train" else [f"--workers={os.cpu_count()}"]
+    arguments += [f"--workers={os.cpu_count()}"] if case.variant == ON_RAY else []
     return measure([*RISKHEADS, *arguments, *shape, "--workspace", WORK / "workspace"], env)
 
 
 def summary(case: Case, runs: list[list[Measured]]) -> dict[str, object]:
     # Only riskheads validates. Its validation rows cost time and earn no credit.
-    passes = EPOCHS * (1 - VAL_SHARE * (case.who == "riskheads")) if case.action == "train" else 1
-    few, many = (rows * passes for rows in case.rows)
+    share = 1 - VAL_SHARE * (case.who == "riskheads")
+    few, many = (rows * (epochs * share if case.action == "train" else 1) for rows, epochs in case.sizes)
     small, large = (median(run[size].seconds for run in runs) for size in (0, 1))
     rate = (many - few) / (large - small)
     return {
@@ -150,7 +165,7 @@ def main() -> None:
     runs = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
     runs |= {} if options.add else {str(case): [] for case in cases}
     for case in cases * options.repeats:  # round by round, so that a slow spell of the machine hits everyone
-        pair = [astuple(run_once(case, rows)) for rows in case.rows]
+        pair = [astuple(run_once(case, *size)) for size in case.sizes]
         runs.setdefault(str(case), []).append(pair)
         RESULTS.write_text(json.dumps(runs))
         print(

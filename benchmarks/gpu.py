@@ -15,7 +15,7 @@ import torch
 from benchmarks import inputs
 from benchmarks.peers.common import BATCH, ROW_SHAPES, Job, values
 from heads.model import Model
-from heads.precision import Compute
+from heads.precision import Compute, has_bf16
 from pipelines.base.config import TrainSettings
 from pipelines.base.storage import Location
 from pipelines.data.cache_file import CacheFile
@@ -45,7 +45,7 @@ def rate(rows: int, action: Callable[[], object], device: torch.device, repeats:
 
 
 def plain_loop(action: str, rows: int, device: torch.device) -> float:
-    job = Job(action, "danger", "bf16", "", "")
+    job = Job(action, "danger", "bf16" if has_bf16(device) else "fp32", "", "")
     head, dataset = (
         job.head().to(device).train(action == "train"),
         pyarrow.dataset.dataset(inputs.parquet("danger", rows)),

@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -138,6 +139,24 @@ def odd_shapes() -> Timings:
     )
 
 
+def object_storage() -> Timings:
+    """Against the server that AWS_ENDPOINT_URL names, in the bucket or folder RISKHEADS_BENCH_S3."""
+    if not (uri := os.environ.get("RISKHEADS_BENCH_S3")):
+        return
+    root = Location.of(uri) / uuid.uuid4().hex
+    source, cache = inputs.parquet("danger", 5120), root / "cache"
+    try:
+        for place, to, out in (("S3", cache, root / "out"), ("local files", SCRATCH / "cache", SCRATCH / "out")):
+            yield (
+                f"`import`, 5,120 clips to {place}",
+                riskheads("import", "danger", source, "--shape=8,10240", "--dtype=bf16", "--to", to),
+            )
+            yield f"`score`, the same on {place}", riskheads("score", "danger/1", to, "--to", out, "--rescore")
+            yield "the same with nothing new", riskheads("score", "danger/1", to, "--to", out)
+    finally:
+        root.delete_folder()
+
+
 def memory() -> Timings:
     for rows in (3584, 35840):
         cache = SCRATCH / f"cache-{rows}"
@@ -166,7 +185,19 @@ def main() -> None:
     WORK.mkdir(exist_ok=True)
     prepare_workspace()
     print("| job | seconds | peak GB |\n|---|--:|--:|")
-    for group in (small_jobs, incremental, writer, evaluation, pyfunc, tiny_files, planning, odd_shapes, memory):
+    groups = (
+        small_jobs,
+        incremental,
+        writer,
+        evaluation,
+        pyfunc,
+        tiny_files,
+        planning,
+        odd_shapes,
+        object_storage,
+        memory,
+    )
+    for group in groups:
         if re.search("".join(sys.argv[1:]), group.__name__):
             shutil.rmtree(SCRATCH, ignore_errors=True)
             SCRATCH.mkdir()
