@@ -22,7 +22,7 @@ class Sequences:
     def from_tensor(cls, tensor: Tensor) -> "Sequences":
         """From [N, T, D], or [N, D] for one vector a row."""
         if not tensor.is_floating_point():
-            raise ColumnError(f"holds {tensor.dtype}; features must be floating point")
+            raise ColumnError(f"the features are {tensor.dtype}, not floating point")
         length = tensor.shape[1] if tensor.ndim == 3 else 1
         return cls(tensor.detach().cpu().reshape(-1, tensor.shape[-1]), np.full(len(tensor), length))
 
@@ -41,7 +41,7 @@ class Sequences:
         else:
             widths, lengths = lengths, np.ones_like(lengths)
         if not pa.types.is_floating(values.type):
-            raise ColumnError(f"holds {column.type}; features must be floating-point lists or tensors")
+            raise ColumnError(f"the features are {column.type}, not floating-point lists or tensors")
         width = width or int(np.bincount(widths[widths > 0], minlength=2)[1:].argmax()) + 1
         if flat and not nested:
             good, sizes, lengths = widths % width == 0, widths, widths // width
@@ -78,9 +78,9 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def list_lengths(column: pa.Array) -> Array:
+def list_lengths(column: pa.Array, name: str = "the feature column") -> Array:
     if not is_list(column.type):
-        raise ColumnError(f"holds {column.type}; expected a list for each row")
+        raise ColumnError(f"{name} holds {column.type}; expected a list for each row")
     lengths: Array = pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
     return lengths
 
@@ -107,7 +107,7 @@ def per_frame(table: pa.Table, name: str, lengths: Array, problems: Problems) ->
     if not present.any():
         return out, present
     try:
-        fits = list_lengths(column) == lengths
+        fits = list_lengths(column, name) == lengths
         values = column.filter(fits).flatten().cast(pa.float64())
     except (ColumnError, pa.ArrowException) as error:
         raise ColumnError(f"{name} holds {column.type}; expected a list with one number a frame") from error

@@ -193,7 +193,7 @@ class DangerSpec(HeadSpec):
 
 
 def _frame_counts(table: pa.Table) -> Array:
-    return list_lengths(column_of(table, VALID))
+    return list_lengths(column_of(table, VALID), VALID)
 
 
 def _time_to_event(table: pa.Table, lengths: Array, valid: Array, problems: Problems) -> Array:

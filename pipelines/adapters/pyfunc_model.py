@@ -2,10 +2,12 @@
 
 import pandas as pd
 import pyarrow as pa
+from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
 from heads.model import Model
+from heads.rows import ColumnError
 from heads.scorer import Scorer
 
 
@@ -15,7 +17,10 @@ class RiskHead(PythonModel):
         self.scorer = Scorer(Model.load(context.artifacts["head"]), "fp32")
 
     def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: None = None) -> pd.DataFrame:  # type: ignore[override]
-        scores = self.scorer.score_columns(**{name: model_input[name] for name in model_input.columns})
+        try:
+            scores = self.scorer.score_columns(**{name: model_input[name] for name in model_input.columns})
+        except ColumnError as error:  # the server hides the message of any other exception
+            raise MlflowException.invalid_parameter_value(str(error)) from error
         frame = scores.to_pandas()
         for field in scores.schema:
             if pa.types.is_list(field.type):  # as Python lists, whose nulls reach JSON as null and not as NaN

@@ -84,7 +84,10 @@ class Registry:
 
     def require(self, name: str) -> None:
         if not self._model(name):
-            hint = did_you_mean(name, self.names()) or "The registry is empty: check --workspace, or train a model."
+            hint = (
+                did_you_mean(name, self.names())
+                or f"{mlflow.get_tracking_uri()} has none: check --workspace, or train one."
+            )
             raise UsageError(f"There is no model called {name}.", hint)
 
     def aliases(self, name: str) -> dict[str, int]:

@@ -81,7 +81,12 @@ def parse_yaml(content: bytes | str, where: object) -> Any:
     try:
         return yaml.load(content, _TextLoader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
+        mark = getattr(error, "problem_mark", None)
+        place = f" at line {mark.line + 1}, column {mark.column + 1}" if mark else ""
+        raise UsageError(
+            f"{where} is not valid YAML{place}: {' '.join(str(getattr(error, 'problem', error)).split())}.",
+            "Indent with spaces, give each key once, and quote a value that starts with {, [ or *.",
+        ) from error
 
 
 def read_config(file: Path) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TextIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -10,7 +11,23 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from pipelines.base.errors import redact
 
 LOG_EVERY_SECONDS = 30
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+CLOCK = "%F %T"
+
+
+class Screen(Console):
+    """Prints users' text as it is."""
+
+    def __init__(self, file: TextIO | None = None, width: int | None = None) -> None:
+        super().__init__(
+            stderr=True, file=file, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+
+    def on_broken_pipe(self) -> None:
+        """The work goes on, and keeps its exit code, when the reader of its output has gone."""
+        self.quiet = True
+
+
+console = Screen()
 
 
 def note(message: str, style: str | None = None) -> None:
@@ -26,19 +43,19 @@ def progress(title: str) -> Iterator[Callable[[float, str], None]]:
     """Yields `update(fraction done, detail)`: a live bar in a terminal, an occasional line in a log."""
     if console.is_terminal:
         text = (TextColumn(template, markup=False) for template in ("{task.description}", "{task.fields[detail]}"))
-        columns = (next(text), BarColumn(24), TaskProgressColumn(), TimeElapsedColumn(), next(text))
+        columns = (next(text), BarColumn(16), TaskProgressColumn(), TimeElapsedColumn(), next(text))
         with Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=False) as bar:
             task = bar.add_task(title, total=1, detail="")
             yield lambda done, detail: bar.update(task, completed=done, detail=detail)
             bar.update(task, completed=1, detail="")
         return
-    note(title)
+    note(f"{time.strftime(CLOCK)} {title}")
     last = time.monotonic()
 
     def log(done: float, detail: str) -> None:
         nonlocal last
         if time.monotonic() - last >= LOG_EVERY_SECONDS:
             last = time.monotonic()
-            note(f"{title}: {done:.0%} {detail}".rstrip())
+            note(f"{time.strftime(CLOCK)} {title}: {done:.0%} {detail}".rstrip())
 
     yield log

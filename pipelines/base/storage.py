@@ -198,7 +198,7 @@ class Location:
             fs.copy_files(self.path, str(copy), source_filesystem=self.filesystem)
             yield copy
 
-    def require_writable(self) -> None:
+    def require_writable(self, remedy: str = "Choose another place.") -> None:
         """As far as that can be told without writing."""
         if not self.is_local:
             if not self.at(self.path.partition("/")[0]).exists():
@@ -206,7 +206,7 @@ class Location:
             return
         nearest = next(path for path in (Path(self.path), *Path(self.path).parents) if path.exists())
         if not os.access(nearest, os.W_OK) or (nearest.is_file() and str(nearest) != self.path):
-            raise UsageError(f"Can't write {self}: {nearest} is not a writable folder.", "Choose another place.")
+            raise UsageError(f"Can't write {self}: {nearest} is not a writable folder.", remedy)
 
     def make_folder(self) -> None:
         if self.is_local:

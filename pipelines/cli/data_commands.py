@@ -55,9 +55,9 @@ def score(
     data: o.Data,
     to: Annotated[str, Option(metavar="OUT", help="The folder to publish scores.parquet in")],
     precision: o.Precision = "auto",
-    rescore: Annotated[bool, Option("--rescore", help="Ignore saved work")] = False,
+    rescore: Annotated[bool, o.flag("--rescore", "Ignore saved work")] = False,
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="An input column to copy into the scores")] = None,
-    summary: Annotated[bool, Option("--summary", help="Add perception_summary")] = False,
+    summary: Annotated[bool, o.flag("--summary", "Add perception_summary")] = False,
     on_drift: Annotated[Literal["warn", "block"], Option(help="block publishes nothing that has drifted")] = "warn",
     workers: o.Workers = None,
 ) -> Result:

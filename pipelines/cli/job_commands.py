@@ -27,8 +27,8 @@ def nightly(
     date: Annotated[
         str | None, Option(metavar="YYYY-MM-DD", help="By default, today. A past night is never retrained")
     ] = None,
-    replace: Annotated[bool, Option("--replace", help="Replace a night that another model published")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check everything, and stop")] = False,
+    replace: Annotated[bool, o.flag("--replace", "Replace a night that another model published")] = False,
+    dry_run: Annotated[bool, o.flag("--dry-run", "Check everything, and stop")] = False,
 ) -> Result:
     """Import, retrain, promote, score and publish, for every model in CONFIG."""
     from pipelines.jobs.nightly_config import NightlyConfig, parse_date, today
@@ -44,7 +44,7 @@ def submit(
     context: typer.Context,
     command: Annotated[list[str], Argument(metavar="-- COMMAND...", help="Any other riskheads command")],
     address: Annotated[str, Option(metavar="URL", help="The Ray dashboard, such as http://127.0.0.1:8265")],
-    detach: Annotated[bool, Option("--detach", help="Return once the job is accepted")] = False,
+    detach: Annotated[bool, o.flag("--detach", "Return once the job is accepted")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Run a command on a cluster as a Ray job, stream its log and return its exit code."""

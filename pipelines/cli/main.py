@@ -2,12 +2,17 @@
 
 import gc
 import os
+import sys
+from functools import partial
+from typing import Annotated, NoReturn
 
 import typer
 
+from pipelines.base.errors import UsageError
 from pipelines.cli import data_commands, job_commands, model_commands, show
 from pipelines.cli import options as o
 from pipelines.cli.command import as_command
+from pipelines.cli.terminal import Terminal
 
 app = typer.Typer(
     help="Train small risk heads on cached backbone features, and score with them every night.",
@@ -30,12 +35,30 @@ app.command()(as_command(job_commands.nightly, show.night))
 app.command()(job_commands.submit)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("riskheads"))
+        raise typer.Exit
+
+
 @app.callback()
-def _before(workspace: o.Workspace = None) -> None:
+def _before(
+    workspace: o.Workspace = None,
+    _: Annotated[bool, o.flag("--version", "Show the version and exit", callback=_print_version)] = False,
+) -> None:
     if workspace:
         os.environ["RISKHEADS_WORKSPACE"] = workspace
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # by default, collecting takes a quarter of the time to import our libraries
-    app(prog_name="riskheads")
+    try:
+        sys.exit(app(prog_name="riskheads", standalone_mode="--json" not in sys.argv))
+    except typer.TyperException as error:
+        Terminal(True, show.facts).run(partial(_refuse, error))
+
+
+def _refuse(error: typer.TyperException) -> NoReturn:
+    raise UsageError(error.format_message(), "--help lists the arguments and options.")

@@ -84,7 +84,7 @@ def promote(
     reading: o.Reading,
     model: o.Model,
     on: Annotated[str | None, Option(metavar="DATA", help="Labelled rows to compare it with the champion on")] = None,
-    force: Annotated[bool, Option("--force", help="Promote without a comparison")] = False,
+    force: Annotated[bool, o.flag("--force", "Promote without a comparison")] = False,
     labels: o.Labels = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="By default log_loss, or average_precision for danger")

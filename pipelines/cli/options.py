@@ -15,6 +15,12 @@ if TYPE_CHECKING:
 PLACES = ("DATA", "SOURCE...", "CACHE", "OUT", "TABLE", "WEIGHTS", "DIR")
 INPUT, GENERAL = "Reading the input", "General"
 
+
+def flag(name: str, meaning: str, **options: Any) -> Any:
+    """Without the empty metavar, help shows <bool> as if a flag took a value."""
+    return Option(name, help=meaning, metavar="", **options)
+
+
 Head = Annotated[str, Argument(metavar="HEAD", help="danger or probability")]
 Data = Annotated[str, Argument(metavar="DATA", help="A cache, file, folder, glob or URI")]
 Model = Annotated[str, Argument(metavar="MODEL", help="name, name/3, name@alias or a models:/ URI")]
@@ -32,7 +38,7 @@ Column = Annotated[
 MaxRejects = Annotated[
     float, Option(min=0, max=1, metavar="SHARE", help="Fail past this share of bad rows", rich_help_panel=INPUT)
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout", rich_help_panel=GENERAL)]
+Json = Annotated[bool, flag("--json", "Print one JSON object on stdout", rich_help_panel=GENERAL)]
 Workspace = Annotated[
     str | None,
     Option(metavar="DIR", help="Folder or URI; else RISKHEADS_WORKSPACE, else ./.riskheads", rich_help_panel=GENERAL),

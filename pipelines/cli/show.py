@@ -70,7 +70,7 @@ def evaluation(out: Console, result: Result) -> None:
 
 def models(out: Console, result: Result) -> None:
     if not result["models"]:
-        out.print("No models yet. Make one with `riskheads train` or `riskheads register`.")
+        out.print("No models in this workspace yet. Make one with `riskheads train` or `riskheads register`.")
     for model in result["models"]:
         rows = (
             [
@@ -105,8 +105,8 @@ def night(out: Console, result: Result) -> None:
 
     _table(out, [result["date"], "", "scored", "reused", "rejected", "drift"], map(row, result["models"]))
     for entry in result["models"]:
-        for line in (*filter(None, [entry.get("retrain")]), *entry["errors"]):
-            out.print(f"{entry['name']}: {line}")
+        if "retrain" in entry:
+            out.print(f"{entry['name']}: {entry['retrain']['verdict']}")
     if "summary" in result:
         out.print(f"summary  {result['summary']}")
 

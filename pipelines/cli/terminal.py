@@ -41,7 +41,9 @@ class Terminal:
 
         named = self._workspace or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads"
         workspace = preferred if preferred and not self._workspace else Location.of(named)
-        self._divert(Path(Workspace(workspace).logs.path))
+        logs = Workspace(workspace).logs
+        logs.require_writable("That is in the workspace: choose another with --workspace.")
+        self._divert(Path(logs.path))
         self._session = Session(workspace, embedded)
         return self._session
 
@@ -63,7 +65,7 @@ class Terminal:
             code = self._report(action)
         except KeyboardInterrupt:  # a second one, while the first is being reported
             code = INTERRUPTED
-        except Exception as error:  # in reporting: the reader of our output may have gone
+        except Exception as error:  # while reporting another
             self._unexpected(error)
         finally:
             self._exit(code)
@@ -100,12 +102,11 @@ class Terminal:
 
     def _print(self, result: Result) -> None:
         if self._as_json:
-            print(json.dumps(result), file=self._stdout, flush=True)
+            with suppress(BrokenPipeError):
+                print(json.dumps(result), file=self._stdout, flush=True)
             return
         width = None if self._stdout.isatty() else 200
-        self._show(
-            Console(file=self._stdout, width=width, markup=False, highlight=False, emoji=False, soft_wrap=True), result
-        )
+        self._show(progress.Screen(self._stdout, width), result)
 
     def _exit(self, code: int) -> NoReturn:
         """At once: tearing down the interpreter takes a second, and Ray's threads can block it for good."""

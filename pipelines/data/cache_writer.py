@@ -1,10 +1,12 @@
 """The public way for a backbone job to add rows to a cache."""
 
 import os
+from collections.abc import Mapping, Sized
 from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
+import torch
 
 from heads.columns import feature_sequences, to_column
 from heads.rows import REASON
@@ -14,6 +16,10 @@ from pipelines.data.cache import Cache, Record
 from pipelines.data.cache_appender import CacheAppender, layout_of
 from pipelines.data.read_options import torch_dtype
 from pipelines.data.specs import blaming, make_spec
+
+
+def _is_one_value(values: Any) -> bool:
+    return isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0
 
 
 class CacheWriter:
@@ -30,7 +36,7 @@ class CacheWriter:
         *,
         source: str | None = None,
         backbone: str | None = None,
-        dtype: str | None = None,
+        dtype: str | torch.dtype | None = None,
         **head_options: Any,
     ) -> None:
         self.rows_written = 0
@@ -44,7 +50,7 @@ class CacheWriter:
         return self
 
     def write(self, **columns: Any) -> None:
-        """Add a batch. Each column is a tensor, array or list with one entry a row; a bad row raises."""
+        """Add a batch. A column has one entry a row, or is one value for them all; a bad row raises."""
         if self._closed:
             raise UsageError("This CacheWriter is closed.", "Write inside its `with` block.")
         spec = self._spec
@@ -53,10 +59,14 @@ class CacheWriter:
             raise UsageError(
                 f"write() needs {spec.id_column}= and {' or '.join(f'{n}=' for n in spec.feature_columns)}."
             )
+        if single := [key for key in (name, spec.id_column) if _is_one_value(columns[key])]:
+            raise UsageError(f"{single[0]} needs one entry a row.", "Give a list, an array or a tensor.")
+        count = len(columns[name])
+        columns = {key: [values] * count if _is_one_value(values) else values for key, values in columns.items()}
         if len({len(values) for values in columns.values()}) > 1:
             sizes = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
             raise UsageError(f"Every column needs one entry a row, but {sizes}.")
-        if not len(columns[name]):
+        if not count:
             return
         with blaming("CacheWriter.write"):
             sequences = feature_sequences(name, columns[name], spec.feature_columns[name])

@@ -1,7 +1,7 @@
 """From DATA as the user wrote it (files, folders, globs, URIs, caches) to parts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -33,7 +33,8 @@ class Data:
         return ", ".join(map(str, self.roots[:3])) + (f" and {len(self.roots) - 3} more" if len(self.roots) > 3 else "")
 
 
-def discover(roots: Sequence[Location]) -> Data:
+def discover(roots: Sequence[Location], besides: Location | None = None) -> Data:
+    """`besides` is a cache to pass over, if it lies among the files."""
     files: dict[Location, fs.FileInfo] = {}
     caches: dict[Location, Cache] = {}
     for root in roots:
@@ -46,14 +47,18 @@ def discover(roots: Sequence[Location]) -> Data:
             caches |= {root.at(path): Cache(root.at(path)) for path in found}
             for info in listed:
                 file = root.at(info.path)
+                if not info.is_file or file.parent.path in found:
+                    continue
                 named = info.path == root.path
-                if info.is_file and file.parent.path not in found and (named or _holds_rows(file, info)):
+                if _holds_rows(file, info) or (named and (is_tensor_file(file) or _is_parquet(file))):
                     files[file] = info
-    if strays := [file for file in files if DATA_FILE.fullmatch(file.name)]:
-        raise UsageError(
-            f"{strays[0]} is one file of a cache, and may hold retired rows.",
-            f"Name the cache's folder, with its {RECORDS} folder inside.",
-        )
+                elif named:
+                    raise DataError(
+                        f"{file} is neither Parquet nor a tensor file.", "A CSV file of labels goes after --labels."
+                    )
+    if files and besides:
+        caches.pop(besides, None)
+    _refuse_rows_twice(files.keys(), caches.values())
     whole = [
         Part(file, fingerprint(file, info), info.size)
         for file, info in sorted(files.items(), key=lambda item: item[0].path)
@@ -71,6 +76,20 @@ def discover(roots: Sequence[Location]) -> Data:
     return data
 
 
+def _refuse_rows_twice(files: Collection[Location], caches: Iterable[Cache]) -> None:
+    if strays := [file for file in files if DATA_FILE.fullmatch(file.name)]:
+        raise UsageError(
+            f"{strays[0]} is one file of a cache, and may hold retired rows.",
+            f"Name the cache's folder, with its {RECORDS} folder inside.",
+        )
+    for cache in caches if files else ():
+        if both := cache.intact_sources().keys() & set(map(str, files)):
+            raise UsageError(
+                f"The input holds both {min(both)} and the cache {cache.root} that it was imported into.",
+                "Name the cache alone, or just the files.",
+            )
+
+
 def is_tensor_file(file: Location) -> bool:
     return file.name.lower().endswith(TENSOR_SUFFIXES)
 
@@ -83,7 +102,11 @@ def _in_hidden_folder(path: str, root: str) -> bool:
 def _holds_rows(file: Location, info: fs.FileInfo) -> bool:
     if "." in file.name or file.name[0] == "_" or not info.size:
         return file.name[0] != "." and file.name.lower().endswith(PARQUET_SUFFIXES + TENSOR_SUFFIXES)
-    with reading(file), file.open() as content:  # Hive and Athena give their files no suffix
+    return _is_parquet(file)  # Hive and Athena give their files no suffix
+
+
+def _is_parquet(file: Location) -> bool:
+    with reading(file), file.open() as content:
         return bool(content.read(4) == b"PAR1")
 
 

@@ -6,8 +6,9 @@ from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from heads.rows import Array, Arrays, Problems, reject
+from heads.rows import REASON, Array, Arrays, Problems, reject
 from heads.specs import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.data.keys import identities, key_text
@@ -58,6 +59,9 @@ def label_rows(spec: HeadSpec, tables: Sequence[tuple[str, pa.Table]], labels: L
             usable = found.labelled & problems.ok
             ids.append(identities(spec, table.filter(usable)))
         if bad := reject(table, spec.key_columns(table.column_names), problems):
+            if labels:
+                reasons = pc.binary_join_element_wise(bad[REASON], f"(labels from {labels.file})", " ")
+                bad = bad.set_column(bad.column_names.index(REASON), REASON, reasons)
             rejected.append(
                 bad.append_column(SOURCE, sources.take(np.searchsorted(starts, rows[~problems.ok], "right") - 1))
             )

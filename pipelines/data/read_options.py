@@ -15,10 +15,10 @@ from pipelines.base.errors import DataError, UsageError, did_you_mean
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 
-def torch_dtype(name: str | None) -> torch.dtype | None:
-    if name is not None and name not in DTYPES:
+def torch_dtype(name: str | torch.dtype | None) -> torch.dtype | None:
+    if name not in (None, *DTYPES, *DTYPES.values()):
         raise UsageError(f"There is no dtype {name}.", f"Choose from: {', '.join(DTYPES)}.")
-    return DTYPES[name] if name else None
+    return DTYPES[name] if isinstance(name, str) else name
 
 
 def known_columns(spec: HeadSpec | type[HeadSpec]) -> list[str]:

@@ -49,9 +49,10 @@ def settle_rejects(rejected: pa.Table, rows_in: int, max_share: float, file: Loc
     source = rejected.filter(pc.equal(rejected[REASON], reason))[SOURCE][0]
     summary = f"{len(rejected):,} of {rows_in:,} rows were rejected. The commonest reason: {reason}, as in {source}."
     if len(rejected) == rows_in or len(rejected) > max_share * rows_in:
+        or_allow = f", or raise --max-rejects (now {max_share:g})" if len(rejected) < rows_in else ""
         raise DataError(
             summary,
-            f"{file} lists them. Fix the rows, or raise --max-rejects (now {max_share:g}).",
+            f"{file} lists them. Fix the rows{or_allow}.",
             {"rows_in": rows_in, "rows_rejected": len(rejected), "rejected": str(file)},
         )
     warn(f"{summary} {file} lists them.")

@@ -17,7 +17,7 @@ from pipelines.data.discovery import discover
 from pipelines.data.label_table import LabelTable
 from pipelines.data.read_options import ReadOptions, torch_dtype
 from pipelines.data.specs import make_spec
-from pipelines.jobs.nightly_config import DATE_FIELD, ModelNight, today
+from pipelines.jobs.nightly_config import DATE_FIELD, ModelNight, Retrain, today
 from pipelines.stages import importing, promoting, publishing, scoring, training
 from pipelines.stages.evaluating import EvaluateRequest
 from pipelines.stages.session import Session
@@ -80,9 +80,14 @@ class Night:
             return not any(location.contains(cache) for cache in filled_tonight) or bool(Cache(location).layout())
 
         scoring.check_places(session, self.request)
-        champion = promoting.champion_of(session, config.name) if self._retrain else self._champion()
-        if champion:
+        may_be_new = self._retrain or (config.retrain and config.head)
+        if champion := promoting.champion_of(session, config.name) if may_be_new else self._champion():
             self._require_replaceable(champion)
+        elif not self._retrain:
+            raise UsageError(
+                f"{config.name} has no champion, and a past night is never retrained.",
+                "Run today's night first, or train and promote a model.",
+            )
         if self._sources and self._cache:
             session.require_lasting(self._cache, "cache")
             importing.plan_import(self._spec(), self._sources, Cache(self._cache), self._read, self._dtype)
@@ -118,14 +123,23 @@ class Night:
         )
         return self._with_kept_rejects(result, "import") if result["rows_rejected"] else result
 
-    def run_retraining(self) -> str | None:
-        session, name = self.session, self.config.name
-        if not (request := self._train_request()) or not self._retrain:
-            return "A past night is not retrained." if self.config.retrain else None
-        challenger = session.registry.resolve(ModelRef(name, training.train(session, request)["model_version"]))
-        if promoting.is_suspended(session.registry.moves(name)):
-            return f"{challenger} was trained but not judged: promotion is off since a rollback."
-        on = self._at(self._retrain.promote_on) if self._retrain.promote_on else request.data
+    def run_retraining(self) -> dict[str, Any] | None:
+        if not self.config.retrain:
+            return None
+        if not (request := self._train_request()):
+            return {"model_version": None, "promoted": False, "verdict": "A past night is not retrained."}
+        number = training.train(self.session, request)["model_version"]
+        challenger = self.session.registry.resolve(ModelRef(self.config.name, number))
+        promoted, verdict = self._judge(challenger, request, self.config.retrain)
+        return {"model_version": number, "promoted": promoted, "verdict": verdict}
+
+    def _judge(self, challenger: Version, request: TrainRequest, retrain: Retrain) -> tuple[bool, str]:
+        if promoting.is_suspended(self.session.registry.moves(challenger.name)):
+            return False, f"{challenger} was trained but not judged: promotion is off since a rollback."
+        # A new champion could not publish this night, and every retry would fail on that.
+        if self._published_by_another(challenger) and not self._may_replace:
+            return False, f"{challenger} is not judged until the next night or --replace: tonight is published already."
+        on = self._at(retrain.promote_on) if retrain.promote_on else request.data
         gate = EvaluateRequest(
             on,
             request.labels,
@@ -133,13 +147,15 @@ class Night:
             workers=self.request.workers,
         )
         try:
-            return str(promoting.promote(session, challenger, gate, self._retrain.confidence)["verdict"])
+            result = promoting.promote(self.session, challenger, gate, retrain.confidence)
         except PromotionRefused as refusal:
-            return f"{refusal.problem} {refusal.remedy}".strip()
+            return False, f"{refusal.problem} {refusal.remedy}".strip()
+        return result["promoted"], result["verdict"]
 
     def run_scoring(self) -> dict[str, Any]:
         champion = self._champion()
-        if (earlier := self._require_replaceable(champion)) and self._must_keep(earlier, champion):
+        self._require_replaceable(champion)
+        if (earlier := publishing.published_by(self.request.out)) and self._must_keep(earlier, champion):
             file = publishing.scores_file(self.request.out)
             kept = self._record("replaced-{model_name}-v{model_version}-{data:.8}.parquet".format(**earlier))
             with file.local_copy() as original, kept.staged() as copy:
@@ -150,20 +166,21 @@ class Night:
 
     def _must_keep(self, earlier: dict[str, Any], champion: Version) -> bool:
         """Another model's scores; or a past night's, whose input has since changed."""
-        if not champion.names().items() <= earlier.items():
+        if self._published_by_another(champion):
             return True
         return self._date < today() and bool(earlier["data"] != discover([self.request.data]).digest)
 
-    def _require_replaceable(self, champion: Version) -> dict[str, Any] | None:
-        """What this night's published scores came from, if it has any."""
+    def _published_by_another(self, version: Version) -> str | None:
         earlier = publishing.published_by(self.request.out)
-        if earlier and not champion.names().items() <= earlier.items() and not self._may_replace:
+        publisher = "{model_name}/{model_version}".format(**earlier) if earlier else None
+        return None if publisher == str(version) else publisher
+
+    def _require_replaceable(self, champion: Version) -> None:
+        if (publisher := self._published_by_another(champion)) and not self._may_replace:
             raise UsageError(
-                f"{self.request.out} was published by {earlier['model_name']}/{earlier['model_version']}, "
-                f"and the champion is now {champion}.",
+                f"{self.request.out} was published by {publisher}, and the champion is now {champion}.",
                 "Pass --replace to score the night again; the old scores are kept in the workspace.",
             )
-        return earlier
 
     def _record(self, name: str) -> Location:
         """Kept for good. One model may publish to several places in a night."""

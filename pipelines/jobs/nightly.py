@@ -9,7 +9,6 @@ from typing import Any
 
 from pipelines.base.errors import RiskheadsError, UsageError, explain
 from pipelines.base.progress import note
-from pipelines.base.storage import digest
 from pipelines.jobs.model_night import Night
 from pipelines.jobs.nightly_config import NightlyConfig
 from pipelines.stages import report
@@ -76,7 +75,7 @@ def nightly(
             "failed": [outcome.entry["name"] for outcome in outcomes if "score" not in outcome.entry],
         }
         page = report.render("night.html", r=result)
-        summary = session.workspace.night(night.isoformat()) / f"summary-{digest(outputs)[:8]}.html"
+        summary = session.workspace.night(night.isoformat()) / f"summary-{run.id}.html"
         with suppress(OSError):  # on a full disk, the models' own errors say more than this one would
             summary.write(page.encode())
             run.log_text("summary.html", page)
@@ -85,8 +84,8 @@ def nightly(
 
 def _retrain_and_score(outcome: _Outcome) -> None:
     with outcome.step(stops_scoring=False):
-        if outcome.can_retrain and (verdict := outcome.night.run_retraining()):
-            outcome.entry["retrain"] = verdict
+        if outcome.can_retrain and (retrained := outcome.night.run_retraining()):
+            outcome.entry["retrain"] = retrained
     with outcome.step():
         if outcome.can_score:
             outcome.entry["score"] = outcome.night.run_scoring()

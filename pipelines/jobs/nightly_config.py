@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from pipelines.base.config import MAX_REJECTS, Settings, TrainConfig, read_config, validate
 from pipelines.base.errors import UsageError
@@ -48,6 +48,11 @@ class ModelNight(Settings):
     on_drift: Literal["warn", "block"] = "warn"
     workers: str | None = None
     retrain: Retrain | None = None
+
+    @field_validator("retrain", mode="before")
+    @classmethod
+    def _on_or_off(cls, value: object) -> object:
+        return ({} if TypeAdapter(bool).validate_python(value) else None) if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _has_input(self) -> Self:

@@ -16,7 +16,7 @@ from pipelines.adapters.pool import run_tasks
 from pipelines.base.config import Workers
 from pipelines.base.errors import UsageError
 from pipelines.base.storage import DAY, Location, age, in_threads
-from pipelines.data.cache import Cache, Record
+from pipelines.data.cache import RECORDS, Cache, Record
 from pipelines.data.cache_appender import layout_of
 from pipelines.data.cache_file import CacheFile
 from pipelines.data.discovery import Data, discover
@@ -46,13 +46,13 @@ def plan_import(
     spec: HeadSpec, sources: Sequence[Location], cache: Cache, options: ReadOptions, dtype: torch.dtype | None
 ) -> tuple[Data, Importer, list[Part]]:
     """The sources, their importer, and the parts that the cache doesn't have yet. Writes nothing."""
-    data = discover(sources)
-    raw = [part for part in data.parts if not part.cached]
-    if not raw or data.layouts.keys() - {cache.root}:
+    (cache.root / RECORDS).require_writable()
+    data = discover(sources, besides=cache.root)
+    if data.layouts:
         raise UsageError(f"{next(iter(data.layouts))} is a cache already.", "Every command reads it as it is.")
     held, live = cache.layout(), cache.intact_sources()
     unchanged = Importer(cache, Reader(spec, options, dtype=dtype), options.backbone).fingerprint
-    new = [part for part in raw if live.get(str(part.file), {}).get("fingerprint") != unchanged(part)]
+    new = [part for part in data.parts if live.get(str(part.file), {}).get("fingerprint") != unchanged(part)]
     spec, _ = fit_to_data(spec, replace(data, parts=new, layouts={cache.root: held} if held else {}), options)
     cache.require(layout_of(spec, options.backbone))
     return data, Importer(cache, Reader(spec, options, dtype=dtype), options.backbone), new
@@ -70,7 +70,7 @@ def import_sources(
     session.require_lasting(to, "cache")
     cache = Cache(to)
     data, importer, new = plan_import(spec, sources, cache, options, dtype)
-    converted = convert(session, importer, new, workers)
+    converted = convert(session, importer, new, f"Importing into {to.name}", workers)
     rows_in = converted.rows + len(converted.rejected)
     rejected = session.workspace.rejected(digest_of(new))
     if new:
@@ -81,7 +81,7 @@ def import_sources(
     return {
         "cache": str(to),
         "sources_imported": imported,
-        "sources_unchanged": len({part.file for part in data.parts if not part.cached}) - imported,
+        "sources_unchanged": len({part.file for part in data.parts}) - imported,
         "rows_in": rows_in,
         "rows_imported": converted.rows,
         "rows_repeated": _count_repeats(spec, cache, converted.record),
@@ -106,7 +106,9 @@ def _count_repeats(spec: HeadSpec, cache: Cache, record: Record) -> int:
     return count_repeats(np.concatenate([np.empty(0, np.uint64), *in_threads(hashes, record.files)]))
 
 
-def convert(session: Session, importer: Importer, parts: list[Part], workers: Workers | None = None) -> Converted:
+def convert(
+    session: Session, importer: Importer, parts: list[Part], title: str, workers: Workers | None = None
+) -> Converted:
     """Write `parts` as cache files, except those that an interrupted import has already written."""
     cache = importer.cache
     cache.claim()
@@ -122,9 +124,7 @@ def convert(session: Session, importer: Importer, parts: list[Part], workers: Wo
         )
 
     todo = [task for task in tasks if not is_done(task)]
-    run_tasks(
-        session.cluster, importer, todo, f"Importing into {cache.root.name}", writes_to=cache.root, workers=workers
-    )
+    run_tasks(session.cluster, importer, todo, title, writes_to=cache.root, workers=workers)
     done = list(in_threads(importer.receipt, tasks))
     rejected = join_rejects(importer.reader.spec, (receipt.rejected for receipt in done if receipt.rejected))
     return Converted(Record.joined(receipt.record for receipt in done), rejected)

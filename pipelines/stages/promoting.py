@@ -38,9 +38,11 @@ def promote(
     registry, champion = session.registry, champion_of(session, challenger.name)
     result = {**challenger.names(), "previous_version": champion and champion.number}
     if champion and champion.number == challenger.number:
+        verdict = f"{challenger} is the champion already."
         if is_suspended(registry.moves(challenger.name)):
             registry.move_champion(challenger, PROMOTION, {"confirmed": True})
-        return result | {"promoted": False, "verdict": f"{challenger} is the champion already."}
+            verdict += " Nightly promotion is on again."
+        return result | {"promoted": False, "verdict": verdict}
     new, old = registry.download(challenger), registry.download(champion) if champion else None
     with session.tracker.run("promote", str(challenger)) as run:
         run.log_params(result | {"forced": on is None})

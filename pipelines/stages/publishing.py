@@ -47,7 +47,9 @@ def published_by(out: Location) -> dict[str, Any] | None:
     file = scores_file(out)
     remedy = "Published scores get a place of their own, and we replace no file but ours. Choose another --to."
     if file != out:
-        inside = (entry.base_name for entry in out.entries()) if not out.info().is_file else [out.name]
+        if out.info().is_file or out.name.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".xlsx")):
+            raise UsageError(f"Scores are Parquet, and can't go in {out}.", "Give --to a folder or a .parquet file.")
+        inside = (entry.base_name for entry in out.entries())
         if strays := [name for name in inside if name != FILE_NAME and name[0] != "."]:
             raise UsageError(f"{out} holds {strays[0]}, which riskheads did not write.", remedy)
     if not file.exists():

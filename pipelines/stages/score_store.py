@@ -70,7 +70,7 @@ def saved_scores(
     claim = Claim(folder, [*map(own_file, keys.values()), *(name for name in folder.files() if name.startswith(PACK))])
     saved = {} if rescore else _find(folder, keys.values())
     todo = [part for part, key in keys.items() if key not in saved]
-    title = f"Scoring with {version}"
+    title = f"Scoring {data.roots[0].name} with {version}"
     run_tasks(session.cluster, scorer, pack(todo, TASK_BYTES), title, writes_to=root, wants_gpu=True, workers=workers)
     saved |= _find(folder, [keys[part] for part in todo]) if todo else {}
     for part, key in keys.items():

@@ -110,8 +110,8 @@ def _fit(session: Session, request: TrainRequest, job: TrainJob, run: Run) -> No
                 return False
             history = last["history"]
             losses = ", ".join(
-                f"{name} {history[-1][name]:.4f}"
-                for name in ("train_loss", "val_loss")
+                f"{title} {history[-1][name]:.4f}"
+                for name, title in (("train_loss", "loss"), ("val_loss", "val"))
                 if history and name in history[-1]
             )
             update(last["done"], f"epoch {len(history) + 1}/{job.epochs}  {losses}")

@@ -59,7 +59,7 @@ def build_index(
     reader, rejected = Reader(spec, options, spec.label_columns), []
     if raw := [part for part in data.parts if not part.cached]:
         importer = Importer(Cache(staging), reader, None)
-        converted = convert(session, importer, raw)
+        converted = convert(session, importer, raw, "Converting the files for training")
         rejected = [converted.rejected] if converted.rejected else []
         for source, entry in converted.record.sources.items():
             parts += [

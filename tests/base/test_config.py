@@ -37,7 +37,7 @@ def test_a_wrong_setting_is_named(setting, message):
 
 def test_a_key_given_twice_is_refused(tmp_path):
     (tmp_path / "config.yaml").write_text("train:\n  lr: 1\n  lr: 2\n")
-    with pytest.raises(UsageError, match=r"lr is given twice.*line 3"):
+    with pytest.raises(UsageError, match=r"line 3, column 3: lr is given twice"):
         train_config(tmp_path / "config.yaml", [])
 
 

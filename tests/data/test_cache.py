@@ -241,3 +241,33 @@ def test_a_mapping_that_just_misses_an_optional_column_is_refused(tmp_path):
     write(tmp_path / "a.parquet", as_table(clips(8)).rename_columns({"valid_frames": "frame_mask"}))
     with pytest.raises(DataError, match=r"no column frame_maks.\nDid you mean frame_mask"):
         read("danger", tmp_path / "a.parquet", columns={"valid_frames": "frame_maks"})
+
+
+def test_one_value_serves_every_row_and_is_never_split(tmp_path):
+    features = torch.randn(2, 8, 16)
+    extras = {"video_id": "17", "camera": 3, "speed": torch.tensor(0.5)}
+    add(tmp_path, {"clip_id": ["a", "b"], "belief_content": features, **extras}, dtype=torch.bfloat16)
+    table, found, _ = read("danger", tmp_path)
+    assert table.select(list(extras)).to_pylist() == [{"video_id": "17", "camera": 3, "speed": 0.5}] * 2
+    assert found.dtype == torch.bfloat16
+    with pytest.raises(UsageError, match="clip_id needs one entry a row"):
+        add(tmp_path, {"clip_id": "ab", "belief_content": features})
+
+
+@pytest.mark.parametrize("cache", ["data/cache", "data/files/cache"])
+def test_files_are_never_read_together_with_their_own_cache(session, tmp_path, cache):
+    write(tmp_path / "data/files/a.parquet", clips(8))
+    assert [import_(session, "danger", "data/files", cache)["rows_imported"] for _ in range(2)] == [8, 0]
+    with pytest.raises(UsageError, match=r"both .*a\.parquet and the cache"):
+        ids("data")
+    (tmp_path / "data/files/a.parquet").unlink()
+    write(tmp_path / "data/files/b.parquet", clips(4, first=8))
+    assert ids("data") == clips(12)["clip_id"]
+
+
+def test_a_file_of_another_kind_is_neither_source_nor_cache(session, tmp_path):
+    (tmp_path / "labels.csv").write_text("clip_id,hazard\n")
+    with pytest.raises(DataError, match="neither Parquet nor a tensor file"):
+        import_(session, "danger", "labels.csv", "cache")
+    with pytest.raises(UsageError, match=r"labels\.csv is not a writable folder"):
+        import_(session, "danger", write(tmp_path / "a.parquet", clips(4)), "labels.csv")

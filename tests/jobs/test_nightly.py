@@ -7,7 +7,7 @@ import pytest
 from pipelines.base.errors import DataError, UsageError
 from pipelines.jobs.nightly import nightly
 from pipelines.jobs.nightly_config import NightlyConfig
-from pipelines.stages import promoting
+from pipelines.stages import promoting, training
 from tests.support import clips, customers, knowing_weights, register, write
 
 CONFIG = """
@@ -110,3 +110,25 @@ def test_a_past_night_whose_data_has_changed_keeps_its_scores(night, tmp_path):
     night(1)
     [kept] = tmp_path.glob(".riskheads/nights/2020-01-01/*/replaced-*")
     assert len(pq.read_table(kept)) == 8
+
+
+def test_each_run_of_a_night_keeps_its_summary(night, tmp_path):
+    summaries = {night()["summary"], night()["summary"]}
+    assert len(summaries) == 2
+    assert set(map(str, tmp_path.glob(".riskheads/nights/*/summary-*"))) == summaries
+
+
+def test_a_published_night_promotes_nothing_that_could_not_publish_it(session, night, monkeypatch):
+    night(2)
+    monkeypatch.setenv("RISKHEADS_TODAY", "2020-01-02")
+    better = register(session, "probability", knowing_weights(2), "fraud")
+    monkeypatch.setattr(training, "train", lambda *_: better.names())  # the system tests train, on Ray
+    for replace, version in ((False, 1), (False, 1), (True, 2)):
+        fraud = night(2, replace)["models"][1]
+        assert (fraud["retrain"]["promoted"], fraud["score"]["model_version"]) == (replace, version)
+
+
+def test_a_past_night_says_why_a_new_model_is_not_trained(night):
+    config = "models: [{name: new, head: probability, data: customers, to: out, retrain: true}]"
+    with pytest.raises(UsageError, match="no champion, and a past night is never retrained"):
+        night(config=config)

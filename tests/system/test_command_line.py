@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support import ROOT, command, customers, finish, register, start, write
+from tests.support import ROOT, command, customers, finish, read, register, start, write
 from tests.system.processes import free_port
 
 
@@ -24,11 +24,21 @@ def test_exit_codes_and_messages(session, tmp_path):
     cases = {
         ("score", "model", "my data.parquet", "--to", "out"): (2, "no champion yet"),
         ("score", "model/1", "narrow.parquet", "--to", "out"): (3, "4 wide; expected 16"),
+        ("score", "model"): (2, "Missing argument"),
+        ("models", "--workspace", "narrow.parquet"): (2, "is not a writable folder"),
         ("promote", "model", "--on", "my data.parquet"): (4, "not better than the trivial baseline"),
     }
     running = {start(*arguments, "--json"): outcome for arguments, outcome in cases.items()}
     for process, (code, message) in running.items():
         assert message in finish(process, code)["error"]
+
+
+def test_the_work_outlasts_the_reader_of_its_output(session, tmp_path):
+    process = start("import", "probability", write(tmp_path / "a.parquet", customers()), "--to", "cache")
+    process.stdout.close()
+    process.stderr.close()
+    assert process.wait(100) == 0
+    assert len(read("probability", "cache")[0]) == 60
 
 
 @pytest.mark.ray

@@ -51,7 +51,7 @@ def test_the_demo_learns_stays_on_loopback_and_leaves_a_night_that_runs(tmp_path
 
     night = command("nightly", result["nightly_config"])
     assert [entry["score"]["drift"]["status"] for entry in night["models"]] == ["ok", "ok"]
-    assert "fraud/2" in night["models"][1]["retrain"]
+    assert night["models"][1]["retrain"]["model_version"] == 2
 
 
 def test_ctrl_c_leaves_no_process(session, tmp_path):

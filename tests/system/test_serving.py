@@ -1,3 +1,4 @@
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import requests
@@ -37,3 +38,6 @@ def test_mlflow_serves_the_batch_scores(session, tmp_path, head, rows, column):
             assert answer.ok, answer.text
             served = [row[column] for row in answer.json()["predictions"]]
             assert served == pytest.approx(pq.read_table("out")[column].to_pylist(), abs=1e-6)
+        narrow = as_table(rows | {name: rows[name][..., :3] for name in wanted if np.ndim(rows[name]) == 3})
+        answer = requests.post(answer.url, json={"inputs": narrow.select(wanted).to_pydict()}, timeout=60)
+        assert (answer.status_code, "3 wide; this model takes 16" in answer.text) == (400, True)
