@@ -1,6 +1,6 @@
 """Columns as Python programs hold them (tensors, arrays, lists, pandas series), made ready for a spec."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,10 @@ from torch import Tensor
 
 from heads.rows import ColumnError
 from heads.sequences import Sequences, tensor_to_lists
+
+
+def is_one_value(values: Any) -> bool:
+    return isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0
 
 
 def to_tensor(values: Any) -> Tensor:

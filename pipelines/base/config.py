@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from pipelines.base.errors import UsageError, did_you_mean
 
 M = TypeVar("M", bound=BaseModel)
 MAX_CONFIG_BYTES = 1 << 20
 MAX_REJECTS = 0.01
+K = TypeVar("K")
+Keyword = Annotated[K, BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)]
 
 
 class Settings(BaseModel):
@@ -31,8 +33,8 @@ class TrainSettings(Settings):
     max_grad_norm: float = Field(1.0, gt=0)
     patience: int = Field(8, gt=0)
     seed: int = Field(0, ge=0, lt=2**63)
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    class_weights: Literal["balanced"] | dict[str, Annotated[float, Field(gt=0)]] | None = None
+    precision: Keyword[Literal["auto", "fp32", "bf16"]] = "auto"
+    class_weights: Keyword[Literal["balanced"]] | dict[str, Annotated[float, Field(gt=0)]] | None = None
     val_share: float = Field(0.1, ge=0, lt=0.5)
     test_share: float = Field(0.1, ge=0, lt=0.5)
     memory_gb: float | None = Field(None, gt=0)

@@ -1,14 +1,13 @@
 """The public way for a backbone job to add rows to a cache."""
 
 import os
-from collections.abc import Mapping, Sized
 from dataclasses import replace
 from typing import Any, Self
 
 import pyarrow as pa
 import torch
 
-from heads.columns import feature_sequences, to_column
+from heads.columns import feature_sequences, is_one_value, to_column
 from heads.rows import REASON
 from pipelines.base.errors import DataError, UsageError
 from pipelines.base.storage import Location
@@ -16,10 +15,6 @@ from pipelines.data.cache import Cache, Record
 from pipelines.data.cache_appender import CacheAppender, layout_of
 from pipelines.data.read_options import torch_dtype
 from pipelines.data.specs import blaming, make_spec
-
-
-def _is_one_value(values: Any) -> bool:
-    return isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0
 
 
 class CacheWriter:
@@ -59,10 +54,10 @@ class CacheWriter:
             raise UsageError(
                 f"write() needs {spec.id_column}= and {' or '.join(f'{n}=' for n in spec.feature_columns)}."
             )
-        if single := [key for key in (name, spec.id_column) if _is_one_value(columns[key])]:
+        if single := [key for key in (name, spec.id_column) if is_one_value(columns[key])]:
             raise UsageError(f"{single[0]} needs one entry a row.", "Give a list, an array or a tensor.")
         count = len(columns[name])
-        columns = {key: [values] * count if _is_one_value(values) else values for key, values in columns.items()}
+        columns = {key: [values] * count if is_one_value(values) else values for key, values in columns.items()}
         if len({len(values) for values in columns.values()}) > 1:
             sizes = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
             raise UsageError(f"Every column needs one entry a row, but {sizes}.")

@@ -49,6 +49,8 @@ class LabelTable:
         if self._own_id not in table.column_names or not self._labels:
             raise self._no_header(table.column_names)
         self._table = table.filter(~is_missing(column_of(table, self._own_id)))
+        if not len(self._table):
+            raise DataError(f"{file} has no row with a {self._own_id}.", "Check the export.")
         self._indexes: dict[tuple[bool, bool], tuple[pa.Array, Array]] = {}
 
     @property
@@ -102,7 +104,7 @@ class LabelTable:
             return "skip" if not row.text.strip(f' "{separator}') or row.text.startswith("#") else "error"
 
         used = [name for name in names if name in self._known]
-        with reading(self.file):
+        with reading(self.file, remedy="Give every row as many cells as the header."):
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(f"{text}\n".encode()),
                 pyarrow.csv.ReadOptions(
@@ -165,7 +167,7 @@ class LabelTable:
         return encoded.dictionary, entries
 
     def example_key(self) -> str:
-        return str(next(iter(self._indexes.values()))[0][0]) if len(self._table) and self._indexes else "nothing"
+        return str(next(iter(self._indexes.values()))[0][0]) if self._indexes else "nothing"
 
 
 def _comparable(label: object) -> object:

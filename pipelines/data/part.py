@@ -14,6 +14,7 @@ from pipelines.base.storage import Location, digest, is_remote_failure
 
 # Opening a file costs about as much as reading this much of one.
 FILE_OVERHEAD_BYTES = 256 << 10
+REWRITE = "Write it again or remove it. If it is a cache file, delete it and then repeat the import."
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ def pack(parts: Iterable[Part], target_bytes: int) -> list[list[Part]]:
 
 
 @contextmanager
-def reading(file: Location, *malformed: type[BaseException]) -> Iterator[None]:
+def reading(file: Location, *malformed: type[BaseException], remedy: str = REWRITE) -> Iterator[None]:
     """Report a file that can't be read as bad data. A failing network or disk stays an OSError."""
     try:
         yield
@@ -73,7 +74,4 @@ def reading(file: Location, *malformed: type[BaseException]) -> Iterator[None]:
         if not gone and (getattr(error, "errno", None) or is_remote_failure(error) or isinstance(error, MemoryError)):
             raise
         cause = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip().partition("\n")[0]
-        raise DataError(
-            f"Can't read {file}: {cause}",
-            "Write it again or remove it. If it is a cache file, delete it and then repeat the import.",
-        ) from error
+        raise DataError(f"Can't read {file}: {cause}", remedy) from error

@@ -16,7 +16,7 @@ import pyarrow as pa
 import safetensors
 import torch
 
-from heads.columns import feature_sequences, to_column, to_tensor
+from heads.columns import feature_sequences, is_one_value, to_column, to_tensor
 from heads.rows import ColumnError
 from heads.sequences import Sequences
 from pipelines.base.errors import DataError
@@ -131,7 +131,7 @@ def _as_rows(name: str, values: Any, rows: int) -> Any:
     """A single value stands for every row; settings and the like are left out."""
     if isinstance(values, Mapping) or values is None:
         return None
-    if not isinstance(values, list | tuple) and not np.shape(values):
+    if is_one_value(values):
         return [values.item() if hasattr(values, "item") else values] * rows
     if len(values) != rows:
         raise ColumnError(f"{name} has {len(values)} entries for {rows} rows")

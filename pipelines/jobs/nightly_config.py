@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
-from pipelines.base.config import MAX_REJECTS, Settings, TrainConfig, read_config, validate
+from pipelines.base.config import MAX_REJECTS, Keyword, Settings, TrainConfig, read_config, validate
 from pipelines.base.errors import UsageError
 from pipelines.base.model_ref import checked_name
 
@@ -32,20 +32,20 @@ class Retrain(TrainConfig):
 
 class ModelNight(Settings):
     name: Annotated[str, AfterValidator(checked_name)]
-    head: str | None = None
+    head: Keyword[str] | None = None
     sources: OneOrMany = ()
     cache: str | None = None
     data: str | None = None
     to: str
-    dtype: str | None = None
+    dtype: Keyword[str] | None = None
     backbone: str | None = None
     shape: str | tuple[str, ...] | None = None
     columns: dict[str, str] = Field(default_factory=dict)
     keep: OneOrMany = ()
     summary: bool = False
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Keyword[Literal["auto", "fp32", "bf16"]] = "auto"
     max_rejects: float = Field(MAX_REJECTS, ge=0, le=1)
-    on_drift: Literal["warn", "block"] = "warn"
+    on_drift: Keyword[Literal["warn", "block"]] = "warn"
     workers: str | None = None
     retrain: Retrain | None = None
 

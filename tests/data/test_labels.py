@@ -68,6 +68,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         (CLEAN + "7,2026-01-13,likely\n", "7 as of 2026-01-13 has conflicting labels"),
         (CLEAN.replace("2026", "2025"), "matches no row"),
         ("customer_id,label\n7,likely\n", "The data has as_of"),
+        ("customer_id,as_of,label\n", "has no row with a customer_id"),
         ("who,what\n7,likely\n", "needs the columns customer_id and label"),
         (CLEAN + "9,2026-01-13,likely,stray\n", "Expected 3 columns"),
     ],

@@ -132,3 +132,10 @@ def test_a_past_night_says_why_a_new_model_is_not_trained(night):
     config = "models: [{name: new, head: probability, data: customers, to: out, retrain: true}]"
     with pytest.raises(UsageError, match="no champion, and a past night is never retrained"):
         night(config=config)
+
+
+def test_keywords_may_be_in_any_letter_case(tmp_path):
+    entry = "head: Danger, dtype: BF16, precision: FP32, on_drift: Block, retrain: {train: {class_weights: Balanced}}"
+    for name, text in (("typed", entry), ("clean", entry.lower())):
+        (tmp_path / name).write_text(f"models: [{{name: a, data: b, to: c, {text}}}]")
+    assert NightlyConfig.read(tmp_path / "typed") == NightlyConfig.read(tmp_path / "clean")
