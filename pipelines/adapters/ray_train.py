@@ -115,6 +115,8 @@ def fit(cluster: Cluster, job: TrainJob, layout: TrainLayout, watch: Callable[[]
             name=f"ray-{uuid.uuid4().hex}",
             storage_path=job.folder.root.path,
             storage_filesystem=job.folder.root.filesystem,
+            # The limit in `claim_device` comes too late for a process that has as many threads as Ray's.
+            worker_runtime_env={"env_vars": {"MALLOC_ARENA_MAX": "1"}},
             failure_config=ray.train.FailureConfig(
                 MAX_FAILURES, controller_failure_limit=int(wait_seconds() // start_timeout) + 1
             ),
