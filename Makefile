@@ -18,7 +18,7 @@ test: install
 	$(BIN)/pytest
 
 quick: install
-	$(BIN)/pytest -m 'not ray'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m 'not ray' --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -144,7 +144,11 @@ def object_storage() -> Timings:
     if not (uri := os.environ.get("RISKHEADS_BENCH_S3")):
         return
     root = Location.of(uri) / uuid.uuid4().hex
-    source, cache = inputs.parquet("danger", 5120), root / "cache"
+    (source := SCRATCH / "in").mkdir()
+    table, cache = pq.read_table(inputs.parquet("danger", 256)), root / "cache"
+    for start in range(0, 5120, 256):  # a cache would keep just one of several identical files
+        distinct = table.set_column(0, "clip_id", [np.arange(start, start + 256)])
+        pq.write_table(distinct, source / f"{start}.parquet", use_dictionary=False, compression="none")
     try:
         for place, to, out in (("S3", cache, root / "out"), ("local files", SCRATCH / "cache", SCRATCH / "out")):
             yield (
