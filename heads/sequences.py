@@ -107,7 +107,7 @@ def per_frame(table: pa.Table, name: str, lengths: Array, problems: Problems) ->
     if not present.any():
         return out, present
     try:
-        fits = list_lengths(column, name) == lengths
+        fits = list_lengths(column) == lengths
         values = column.filter(fits).flatten().cast(pa.float64())
     except (ColumnError, pa.ArrowException) as error:
         raise ColumnError(f"{name} holds {column.type}; expected a list with one number a frame") from error

@@ -1,7 +1,7 @@
 """From DATA as the user wrote it (files, folders, globs, URIs, caches) to parts."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -76,14 +76,17 @@ def discover(roots: Sequence[Location], besides: Location | None = None) -> Data
     return data
 
 
-def _refuse_rows_twice(files: Collection[Location], caches: Iterable[Cache]) -> None:
+def _refuse_rows_twice(files: Collection[Location], caches: Collection[Cache]) -> None:
     if strays := [file for file in files if DATA_FILE.fullmatch(file.name)]:
         raise UsageError(
             f"{strays[0]} is one file of a cache, and may hold retired rows.",
             f"Name the cache's folder, with its {RECORDS} folder inside.",
         )
-    for cache in caches if files else ():
-        if both := cache.intact_sources().keys() & set(map(str, files)):
+    if not (files and caches):
+        return
+    names = set(map(str, files))
+    for cache in caches:
+        if both := names.intersection(cache.intact_sources()):
             raise UsageError(
                 f"The input holds both {min(both)} and the cache {cache.root} that it was imported into.",
                 "Name the cache alone, or just the files.",

@@ -167,7 +167,7 @@ class LabelTable:
         return encoded.dictionary, entries
 
     def example_key(self) -> str:
-        return str(next(iter(self._indexes.values()))[0][0]) if self._indexes else "nothing"
+        return str(next(iter(self._indexes.values()))[0][0])
 
 
 def _comparable(label: object) -> object:

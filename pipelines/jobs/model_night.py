@@ -25,6 +25,10 @@ from pipelines.stages.training_plan import TrainRequest, check_inputs
 from pipelines.workers.part_scorer import ScoreOptions
 
 
+def _is_another_models(published: dict[str, Any], version: Version) -> bool:
+    return not version.names().items() <= published.items()
+
+
 class Night:
     def __init__(self, session: Session, config: ModelNight, folder: Path, night: date, may_replace: bool) -> None:
         self.session, self.config = session, config
@@ -137,7 +141,8 @@ class Night:
         if promoting.is_suspended(self.session.registry.moves(challenger.name)):
             return False, f"{challenger} was trained but not judged: promotion is off since a rollback."
         # A new champion could not publish this night, and every retry would fail on that.
-        if self._published_by_another(challenger) and not self._may_replace:
+        earlier = publishing.published_by(self.request.out)
+        if earlier and _is_another_models(earlier, challenger) and not self._may_replace:
             return False, f"{challenger} is not judged until the next night or --replace: tonight is published already."
         on = self._at(retrain.promote_on) if retrain.promote_on else request.data
         gate = EvaluateRequest(
@@ -154,8 +159,7 @@ class Night:
 
     def run_scoring(self) -> dict[str, Any]:
         champion = self._champion()
-        self._require_replaceable(champion)
-        if (earlier := publishing.published_by(self.request.out)) and self._must_keep(earlier, champion):
+        if (earlier := self._require_replaceable(champion)) and self._must_keep(earlier, champion):
             file = publishing.scores_file(self.request.out)
             kept = self._record("replaced-{model_name}-v{model_version}-{data:.8}.parquet".format(**earlier))
             with file.local_copy() as original, kept.staged() as copy:
@@ -166,21 +170,20 @@ class Night:
 
     def _must_keep(self, earlier: dict[str, Any], champion: Version) -> bool:
         """Another model's scores; or a past night's, whose input has since changed."""
-        if self._published_by_another(champion):
+        if _is_another_models(earlier, champion):
             return True
         return self._date < today() and bool(earlier["data"] != discover([self.request.data]).digest)
 
-    def _published_by_another(self, version: Version) -> str | None:
+    def _require_replaceable(self, champion: Version) -> dict[str, Any] | None:
+        """What this night's published scores came from, if it has any."""
         earlier = publishing.published_by(self.request.out)
-        publisher = "{model_name}/{model_version}".format(**earlier) if earlier else None
-        return None if publisher == str(version) else publisher
-
-    def _require_replaceable(self, champion: Version) -> None:
-        if (publisher := self._published_by_another(champion)) and not self._may_replace:
+        if earlier and _is_another_models(earlier, champion) and not self._may_replace:
             raise UsageError(
-                f"{self.request.out} was published by {publisher}, and the champion is now {champion}.",
+                f"{self.request.out} was published by {earlier['model_name']}/{earlier['model_version']}, "
+                f"and the champion is now {champion}.",
                 "Pass --replace to score the night again; the old scores are kept in the workspace.",
             )
+        return earlier
 
     def _record(self, name: str) -> Location:
         """Kept for good. One model may publish to several places in a night."""
