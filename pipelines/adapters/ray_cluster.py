@@ -20,6 +20,7 @@ import psutil
 
 from pipelines.base.errors import RiskheadsError, UsageError
 from pipelines.base.progress import note
+from pipelines.base.redaction import redact_file
 from pipelines.base.storage import Location
 
 CODE = [str(Path(__file__).parents[2] / package) for package in ("heads", "pipelines")]
@@ -126,7 +127,7 @@ class Cluster:
         if self.private_folder:
             kept = self._logs / f"ray-{secrets.token_hex(16)}"
             with suppress(OSError):
-                shutil.copytree(f"{self.private_folder}/ray/session_latest/logs", kept.path)
+                shutil.copytree(f"{self.private_folder}/ray/session_latest/logs", kept.path, copy_function=_copy_log)
 
     def exit(self, code: int) -> NoReturn:
         """End this process, and a private Ray with it.
@@ -175,6 +176,11 @@ class Cluster:
             with suppress(ray.exceptions.RayError):  # a node that has just gone needs no files
                 if unseen := ray.get(answer):
                     raise not_shared(unseen[0], answers[answer]["NodeManagerAddress"])
+
+
+def _copy_log(source: str, copy: str) -> None:
+    shutil.copyfile(source, copy)
+    redact_file(Path(copy))
 
 
 def not_shared(path: str, node: str) -> UsageError:

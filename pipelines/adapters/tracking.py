@@ -15,6 +15,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
 from pipelines.base.errors import RiskheadsError
+from pipelines.base.redaction import redact_urls
 
 
 class Run:
@@ -22,11 +23,12 @@ class Run:
         self.id, self._client = run_id, store.client
 
     def log_params(self, values: Mapping[str, Any]) -> None:
-        self._client.log_batch(self.id, params=[Param(_key(key), str(value)[:6000]) for key, value in values.items()])
+        params = [Param(_key(key), redact_urls(str(value))[:6000]) for key, value in values.items()]
+        self._client.log_batch(self.id, params=params)
 
     def log_tags(self, values: Mapping[str, str]) -> None:
         for key, value in values.items():
-            self._client.set_tag(self.id, key, value)
+            self._client.set_tag(self.id, key, redact_urls(value))
 
     def log_metrics(self, values: Mapping[str, float | None]) -> None:
         self.log_steps({0: values})
@@ -43,6 +45,7 @@ class Run:
         return max((entry.step for entry in self._client.get_metric_history(self.id, metric)), default=0)
 
     def log_data(self, role: str, name: str, digest: str) -> None:
+        name = redact_urls(name)
         dataset = Dataset(name[-500:], digest, "external", json.dumps({"uri": name}))
         self._client.log_inputs(self.id, [DatasetInput(dataset, [InputTag("mlflow.data.context", role)])])
 

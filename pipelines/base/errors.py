@@ -1,9 +1,10 @@
 """Expected failures: each says what is wrong and where, then what to do, and has an exit code."""
 
 import difflib
-import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
+
+from pipelines.base.redaction import redact as redact
 
 
 class RiskheadsError(Exception):
@@ -36,11 +37,6 @@ def explain(error: BaseException) -> RiskheadsError | None:
     if isinstance(error, OSError):
         return RiskheadsError(str(error), "Fix that and run the same command again: finished work is kept.")
     return None
-
-
-def redact(text: str) -> str:
-    """Hide the credentials in any URL."""
-    return re.sub(r"(?<=://)[^/\s@:]*(:\S*)?@", "***@", text)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -15,19 +15,22 @@ from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self, TypeVar
+from urllib.parse import unquote
 
 import pyarrow as pa
 import xxhash
 from pyarrow import fs
 
 from pipelines.base.errors import UsageError
+from pipelines.base.redaction import has_credentials
 
 T = TypeVar("T")
 R = TypeVar("R")
 IO_THREADS = 16
 DAY = 86_400
-URI = re.compile(r"(?P<scheme>[a-z][a-z0-9]*)://(?P<path>.*?)(?P<query>\?\w+=.*)?", re.DOTALL)
+URI = re.compile(r"(?P<scheme>[A-Za-z][A-Za-z0-9+]*)://(?P<path>.*?)(?P<query>\?\w[\w-]*=.*)?", re.DOTALL)
 STAGED_NAME = re.compile(r"\.riskheads-[0-9a-f]{32}\.tmp")
+GIVE_CREDENTIALS = "Give credentials in the environment or through an instance role."
 
 
 @cache
@@ -55,12 +58,12 @@ class Location:
             raise UsageError("A path is empty.", "Check the variables in the command.")
         if not (uri := URI.fullmatch(text)):
             return cls(str((base / Path(text).expanduser()).resolve()))
-        if re.match(r"[^/:]*:[^@]*@", uri["path"]):
-            raise UsageError(
-                f"A {uri['scheme']}:// URI has credentials in it, and paths are logged.",
-                "Give them in the environment or through an instance role.",
-            )
-        return cls(uri["path"].rstrip("/"), uri["scheme"].replace("s3a", "s3"), uri["query"] or "")
+        scheme, query = uri["scheme"].lower().replace("s3a", "s3"), uri["query"] or ""
+        if re.match(r"[^/:]*:[^@]*@", unquote(uri["path"])):
+            raise UsageError(f"A {scheme}:// URI has credentials in it, and paths are logged.", GIVE_CREDENTIALS)
+        if has_credentials(query):
+            raise UsageError(f"{text} has credentials or an unknown option, and paths are logged.", GIVE_CREDENTIALS)
+        return cls(uri["path"].rstrip("/"), scheme, query)
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.path}" if self.scheme else self.path

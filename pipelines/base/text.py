@@ -1,6 +1,15 @@
 """Values as people read them, the same in the terminal and in reports."""
 
+import re
 from typing import Any
+
+# C0 but for tab and newline, C1, line separators, bidirectional overrides, and a file name's undecodable bytes.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """With the characters that a terminal would obey spelt out, as Python writes them."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def figure(value: Any) -> str:

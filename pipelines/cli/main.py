@@ -55,9 +55,11 @@ def _before(
 def main() -> None:
     gc.set_threshold(100_000)  # by default, collecting takes a quarter of the time to import our libraries
     try:
-        sys.exit(app(prog_name="riskheads", standalone_mode="--json" not in sys.argv))
-    except typer.TyperException as error:
-        Terminal(True, show.facts).run(partial(_refuse, error))
+        sys.exit(app(prog_name="riskheads", standalone_mode=False))
+    except typer.TyperException as error:  # it quotes the arguments, so it is printed as our own errors are
+        if not sys.argv[1:]:  # the help has been shown
+            sys.exit(UsageError.exit_code)
+        Terminal("--json" in sys.argv, show.facts).run(partial(_refuse, error))
 
 
 def _refuse(error: typer.TyperException) -> NoReturn:

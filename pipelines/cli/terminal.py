@@ -16,8 +16,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 from rich.console import Console
 
 from pipelines.base import progress
-from pipelines.base.errors import RiskheadsError, explain, redact
+from pipelines.base.errors import RiskheadsError, explain
+from pipelines.base.redaction import redact, redact_file, redact_urls
 from pipelines.base.storage import Location
+from pipelines.base.text import printable
 from pipelines.base.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -51,15 +53,15 @@ class Terminal:
         """By file descriptor, since much of Ray's output comes from C++ and from child processes."""
         folder.mkdir(parents=True, exist_ok=True)
         self._log = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex}.log"
-        self._stdout = os.fdopen(os.dup(1), "w")
+        self._stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
         progress.console.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
         with self._log.open("a") as log:
             os.dup2(log.fileno(), 1)
             os.dup2(log.fileno(), 2)
-        _redact_logging()
 
     def run(self, action: Callable[[], Result]) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop cleans up as Ctrl-C does
+        _redact_logging()
         code = 1
         try:
             code = self._report(action)
@@ -90,7 +92,7 @@ class Terminal:
         return code
 
     def _unexpected(self, error: Exception) -> RiskheadsError:
-        trace = redact(traceback.format_exc())
+        trace = _fit_to_print(traceback.format_exc())
         with suppress(OSError):
             print(trace, file=sys.stderr, flush=True)
         if self._session:
@@ -101,6 +103,7 @@ class Terminal:
         )
 
     def _print(self, result: Result) -> None:
+        result = redact_urls(result)
         if self._as_json:
             with suppress(BrokenPipeError):
                 print(json.dumps(result), file=self._stdout, flush=True)
@@ -118,21 +121,29 @@ class Terminal:
         with suppress(OSError):
             if self._log and not self._log.stat().st_size:
                 self._log.unlink()
+            elif self._log:
+                redact_file(self._log)  # native code and child processes write there without `logging`
         if self._session:
             self._session.cluster.exit(code)
         os._exit(code)
 
 
+def _fit_to_print(text: str) -> str:
+    return printable(redact(text))
+
+
 def _redact_logging() -> None:
     """Libraries log the URLs that they fail to reach, credentials and all."""
+    logging.captureWarnings(True)
+    logging.getLogger("py.warnings").addHandler(logging.StreamHandler())
     make_record = logging.getLogRecordFactory()
 
     def redacted(*arguments: Any, **options: Any) -> logging.LogRecord:
         record = make_record(*arguments, **options)
         with suppress(TypeError, ValueError):
-            record.msg, record.args = redact(record.getMessage()), ()
+            record.msg, record.args = _fit_to_print(record.getMessage()), ()
         if record.exc_info and record.exc_info[1]:
-            record.exc_text = redact("".join(traceback.format_exception(record.exc_info[1])))
+            record.exc_text = _fit_to_print("".join(traceback.format_exception(record.exc_info[1])))
         return record
 
     logging.setLogRecordFactory(redacted)

@@ -12,8 +12,9 @@ from typing import Any
 
 from pipelines.adapters.ray_cluster import STORAGE_SETTINGS
 from pipelines.adapters.ray_jobs import Jobs
-from pipelines.base.errors import DataError, PromotionRefused, RiskheadsError, UsageError, redact
+from pipelines.base.errors import DataError, PromotionRefused, RiskheadsError, UsageError
 from pipelines.base.progress import console, note
+from pipelines.base.redaction import has_credentials, redact, redact_urls
 from pipelines.base.storage import URI, Location, digest
 from pipelines.jobs.nightly_config import NightlyConfig, today
 
@@ -41,7 +42,7 @@ def _with_sent_config(argument: str, config: Path) -> str:
 def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
     arguments, paths = list(command.arguments), list(command.paths)
     env = {name: os.environ[name] for name in (*FORWARDED, *STORAGE_SETTINGS) if os.environ.get(name)}
-    if leaky := [name for name, value in env.items() if redact(value) != value]:
+    if leaky := [name for name, value in env.items() if has_credentials(value)]:
         raise UsageError(
             f"{leaky[0]} has credentials in it, and a job's environment shows in Ray's dashboard.",
             "Set them on the cluster instead.",
@@ -68,6 +69,11 @@ def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
                     f"The cluster can't see {path}, a path relative to this machine.",
                     "Use an s3:// or gs:// URI, or an absolute path that every node mounts.",
                 )
+        if redact_urls(arguments) != arguments:
+            raise UsageError(
+                "A URL in the command has credentials in it, and a job's command shows in Ray's dashboard.",
+                "Set them on the cluster instead.",
+            )
         Path(folder, "README").write_text("A riskheads job starts in this folder.\n")  # Ray can't upload an empty one
         jobs = Jobs(address)
         job_id, started = jobs.submit(name, arguments, Path(folder), env)
@@ -79,7 +85,7 @@ def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
 
     def show(text: str) -> None:
         nonlocal tail
-        console.out(text, end="")
+        console.out(redact(text), end="")
         tail = (tail + text)[-(1 << 20) :]
 
     exit_code, message = jobs.follow(job_id, show)
