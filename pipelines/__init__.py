@@ -1,19 +1,21 @@
 """Import, train, evaluate, promote and score. `CacheWriter` and the errors are the public Python API."""
 
-from typing import TYPE_CHECKING, Any
-
-from pipelines.base.errors import DataError, RiskheadsError, UsageError
-
+# This runs before a command can handle Ctrl-C, so it imports nothing, not even `typing`.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pipelines.base.errors import DataError, RiskheadsError, UsageError
     from pipelines.data.cache_writer import CacheWriter
 
 __all__ = ["CacheWriter", "DataError", "RiskheadsError", "UsageError"]
 
 
-def __getattr__(name: str) -> Any:
-    # On demand, so that `riskheads --help` doesn't wait for torch.
+def __getattr__(name: str) -> object:
     if name == "CacheWriter":
         from pipelines.data.cache_writer import CacheWriter
 
         return CacheWriter
+    if name in __all__:
+        from pipelines.base import errors
+
+        return getattr(errors, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

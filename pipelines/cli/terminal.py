@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import signal
 import sys
 import time
 import traceback
@@ -21,13 +20,14 @@ from pipelines.base.redaction import redact, redact_file, redact_urls
 from pipelines.base.storage import Location
 from pipelines.base.text import printable
 from pipelines.base.workspace import Workspace
+from pipelines.cli import interrupts
+from pipelines.cli.interrupts import INTERRUPTED
 
 if TYPE_CHECKING:
     from pipelines.stages.session import Session
 
 Result = dict[str, Any]
 Display = Callable[[Console, Result], None]
-INTERRUPTED = 130
 
 
 class Terminal:
@@ -60,10 +60,10 @@ class Terminal:
             os.dup2(log.fileno(), 2)
 
     def run(self, action: Callable[[], Result]) -> NoReturn:
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop cleans up as Ctrl-C does
         _redact_logging()
         code = 1
         try:
+            interrupts.unwind()
             code = self._report(action)
         except KeyboardInterrupt:  # a second one, while the first is being reported
             code = INTERRUPTED
@@ -76,10 +76,10 @@ class Terminal:
         code = 0
         try:
             self._print(action())
-        except KeyboardInterrupt:
-            code = INTERRUPTED
-            progress.note("Interrupted. The same command continues from here.")
-        except Exception as error:
+        except (KeyboardInterrupt, Exception) as error:
+            if interrupts.received or isinstance(error, KeyboardInterrupt):
+                progress.note("Interrupted. The same command continues from here.")
+                return INTERRUPTED
             failure = explain(error) or self._unexpected(error)
             code = failure.exit_code
             if self._as_json:
@@ -113,8 +113,7 @@ class Terminal:
 
     def _exit(self, code: int) -> NoReturn:
         """At once: tearing down the interpreter takes a second, and Ray's threads can block it for good."""
-        for stop in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(stop, signal.SIG_IGN)
+        interrupts.ignore()
         for stream in (self._stdout, progress.console.file, sys.stdout, sys.stderr):
             with suppress(OSError):
                 stream.flush()
