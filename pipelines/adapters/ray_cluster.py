@@ -5,9 +5,9 @@ import os
 import secrets
 import shutil
 import signal
+import site
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from pipelines.adapters import ray_folder
 from pipelines.base.errors import RiskheadsError, UsageError
 from pipelines.base.progress import note
 from pipelines.base.redaction import redact_file
@@ -63,6 +64,7 @@ class Cluster:
         self.address = address or "local"
         self._logs = logs
         self.private_folder: str | None = None
+        self._children_before_ray: list[int] = []
 
     @property
     def is_private(self) -> bool:
@@ -87,13 +89,16 @@ class Cluster:
         import ray
 
         note("Starting Ray on this machine")
-        folder = Path(tempfile.mkdtemp(prefix="rh", dir="/tmp"))  # short: it holds Unix sockets
+        self._children_before_ray = [child.pid for child in psutil.Process().children()]
+        ray_folder.clear_abandoned()
+        folder = ray_folder.claim()
         self.private_folder = str(folder)
         # A head that finds no launcher config in its home folder asks the clouds' metadata servers where
         # it is. So it gets a home of its own; workers keep the user's, with its credentials.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         worker_env = {"HOME": str(Path.home())}
-        with _environment(HOME=str(folder), RAY_TMPDIR=str(folder)):
+        user_packages = site.getuserbase()  # where `pip install --user` put Ray, which Python finds through HOME
+        with _environment(HOME=str(folder), RAY_TMPDIR=str(folder), PYTHONUSERBASE=user_packages):
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -135,7 +140,8 @@ class Cluster:
         If Ray stops while a thread waits on it, it ends the driver with 1. So a program without threads stops it.
         """
         if self.private_folder:
-            os.execl(sys.executable, sys.executable, "-P", SWEEPER, self.private_folder, str(code))
+            spared = map(str, self._children_before_ray)
+            os.execl(sys.executable, sys.executable, "-P", SWEEPER, self.private_folder, str(code), *spared)
         os._exit(code)
 
     def nodes(self) -> list[dict[str, Any]]:

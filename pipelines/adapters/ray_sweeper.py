@@ -1,6 +1,7 @@
-"""The last program of a command that started Ray: `python ray_sweeper.py FOLDER EXIT_CODE`.
+"""The last program of a command that started Ray: `python ray_sweeper.py FOLDER EXIT_CODE SPARED_PID...`.
 
-It takes the driver's place and process id, so Ray's processes are its descendants.
+It takes the driver's place and process id, so Ray's processes are its descendants. So are the children that
+the driver inherited, such as a shell's `>(sort)`: those are spared, with their own descendants.
 """
 
 import shutil
@@ -11,7 +12,12 @@ from contextlib import suppress
 import psutil
 
 if __name__ == "__main__":
-    started = psutil.Process().children(recursive=True)
+    folder, exit_code, *spared = sys.argv[1:]
+    started = []
+    for child in psutil.Process().children():
+        if str(child.pid) not in spared:
+            with suppress(psutil.NoSuchProcess):
+                started += [child, *child.children(recursive=True)]
     for process in started:
         with suppress(psutil.NoSuchProcess):
             process.kill()
@@ -20,5 +26,5 @@ if __name__ == "__main__":
         with suppress(psutil.NoSuchProcess):
             while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
                 time.sleep(0.005)
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
-    sys.exit(int(sys.argv[2]))
+    shutil.rmtree(folder, ignore_errors=True)
+    sys.exit(int(exit_code))
