@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import pyarrow as pa
@@ -96,7 +96,8 @@ def stream_features(reads: Sequence[Read], readers: int) -> Iterator[pa.Table]:
     )
     starts = range(0, len(reads), READS_PER_TASK)
     tasks: list[Callable[[], Iterable[pa.Table]]] = [
-        partial(fetch, reads[start : start + READS_PER_TASK]) for start in starts
+        update_wrapper(partial(fetch, reads[start : start + READS_PER_TASK]), fetch)  # Ray asks large ones their name
+        for start in starts
     ]
     dataset = ray.data.read_datasource(
         _Planned(tasks),
