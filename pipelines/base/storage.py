@@ -94,7 +94,20 @@ class Location:
         return _filesystem(self.scheme, self.path.partition("/")[0], self.query)
 
     def info(self) -> fs.FileInfo:
-        return self.filesystem.get_file_info(self.path)
+        try:
+            return self.filesystem.get_file_info(self.path)
+        except OSError as error:
+            if "ACCESS_DENIED" not in str(error) or not self._may_look_inside():
+                raise
+        # A policy for `team/*` covers what is in that folder, and not the name `team` itself.
+        return fs.FileInfo(self.path, fs.FileType.Directory if self._listed(recursive=False) else fs.FileType.NotFound)
+
+    def _may_look_inside(self) -> bool:
+        try:
+            self.filesystem.get_file_info((self / "any").path)
+        except OSError:
+            return False
+        return True
 
     def exists(self) -> bool:
         return bool(self.info().type != fs.FileType.NotFound)
@@ -119,10 +132,14 @@ class Location:
         return {info.base_name: info for info in found if not STAGED_NAME.fullmatch(info.base_name)}
 
     def open(self) -> pa.NativeFile:
-        return pa.memory_map(self.path) if self.is_local else self.filesystem.open_input_file(self.path)
+        return self.filesystem.open_input_file(self.path)
+
+    def mapped(self) -> pa.NativeFile:
+        """Reads without a copy. Only for files that never change: one that shrinks ends its reader with SIGBUS."""
+        return pa.memory_map(self.path) if self.is_local else self.open()
 
     def read(self) -> bytes:
-        with self.filesystem.open_input_file(self.path) as file:
+        with self.open() as file:
             return bytes(file.read())
 
     def read_json(self) -> Any:
@@ -204,12 +221,18 @@ class Location:
     def require_writable(self, remedy: str = "Choose another place.") -> None:
         """As far as that can be told without writing."""
         if not self.is_local:
-            if not self.at(self.path.partition("/")[0]).exists():
+            if not self.exists() and self._lacks_bucket():
                 raise UsageError(f"The bucket of {self} does not exist.", "Check its name and the endpoint.")
             return
         nearest = next(path for path in (Path(self.path), *Path(self.path).parents) if path.exists())
         if not os.access(nearest, os.W_OK) or (nearest.is_file() and str(nearest) != self.path):
             raise UsageError(f"Can't write {self}: {nearest} is not a writable folder.", remedy)
+
+    def _lacks_bucket(self) -> bool:
+        try:
+            return not self.at(self.path.partition("/")[0]).exists()
+        except OSError:  # rights on some of its objects need not include asking about the bucket
+            return False
 
     def make_folder(self) -> None:
         if self.is_local:

@@ -26,6 +26,16 @@ def test_uris_keep_their_options_and_refuse_credentials():
     assert "sec" not in str(refusal.value)
 
 
+def test_a_file_that_shrinks_while_open_reads_short(tmp_path):
+    file = at(tmp_path / "file")
+    file.write(b"x" * 100_000)
+    with file.mapped() as mapped:
+        assert mapped.read_buffer().size == 100_000
+    with file.open() as content:
+        os.truncate(file.path, 10)
+        assert content.read(100_000) == b"x" * 10
+
+
 def test_threads_keep_the_order():
     assert list(in_threads(lambda n: n * n, range(200), ahead=3)) == [n * n for n in range(200)]
     assert list(read_ahead(iter(range(50)))) == list(range(50))
