@@ -1,12 +1,14 @@
 """Opening MLflow: the server at MLFLOW_TRACKING_URI, or the SQLite store in the workspace."""
 
 import os
+import shlex
 import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,12 @@ import requests
 from filelock import FileLock
 from mlflow.exceptions import MlflowException
 
+from pipelines.adapters.mlflow_client import SharingClient
 from pipelines.base.errors import RiskheadsError, UsageError
+from pipelines.base.storage import digest
 from pipelines.base.workspace import Workspace
 
+DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 # Where MLflow keeps absolute paths to artifacts.
 PATH_COLUMNS = {
     "experiments": ["artifact_location"],
@@ -62,14 +67,15 @@ class Store:
         with mlflow_errors():
             if server:
                 _require_answer(server)
-                self._open()
+                with _opening_lock(server):
+                    self._open()
                 return
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):  # creating and migrating the database both race
                 self._open_embedded(folder)
 
     def _open(self) -> None:
-        self.client = mlflow.MlflowClient(self.uri, self._registry_uri)
+        self.client = SharingClient(self.uri, self._registry_uri)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "riskheads")
         if not self.client.get_experiment_by_name(name):
             try:
@@ -98,9 +104,28 @@ class Store:
             _follow_move(database, before, self.artifacts or "")
             self._open()
 
+    @mlflow_errors()
+    def require_active_experiment(self) -> None:
+        """A deleted experiment takes no runs, and keeps its name from being used again."""
+        experiment = self.client.get_experiment(self.experiment.experiment_id)
+        if experiment.lifecycle_stage != "active":
+            restore = f"mlflow experiments restore --experiment-id {experiment.experiment_id}"
+            raise UsageError(
+                f"The MLflow experiment {experiment.name} has been deleted, so no run can be recorded in it.",
+                f"Restore it with `MLFLOW_TRACKING_URI={shlex.quote(self.uri)} {restore}`, "
+                "or set MLFLOW_EXPERIMENT_NAME to another name.",
+            )
+
     @property
     def artifacts_are_local(self) -> bool:
         return bool(self.experiment.artifact_location.startswith(("/", "file:")))
+
+
+def _opening_lock(server: str) -> AbstractContextManager[Any]:
+    """Given a database and no server, each client creates the tables that it misses, and two at once break them."""
+    if not server.startswith(DATABASES):
+        return nullcontext()
+    return FileLock(Path(tempfile.gettempdir(), f"riskheads-{os.getuid()}-{digest(server)}.lock"))
 
 
 def _require_answer(server: str) -> None:

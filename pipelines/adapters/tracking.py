@@ -14,6 +14,7 @@ from pipelines.adapters.mlflow_store import Store, mlflow_errors
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
+from pipelines.adapters.run_liveness import HEARTBEAT_TAG, beating, close_abandoned, heartbeat, mark_running
 from pipelines.base.errors import RiskheadsError
 from pipelines.base.redaction import redact_urls
 
@@ -60,6 +61,7 @@ class Run:
 
 class Tracker:
     def __init__(self, store: Store) -> None:
+        store.require_active_experiment()
         self._store = store
         self._open: list[str] = []
 
@@ -68,16 +70,18 @@ class Tracker:
         """A run, nested in the one that is open. `resume` continues that run, if it still exists."""
         client = self._store.client
         with mlflow_errors():
+            self._store.require_active_experiment()
             if resume and self._is_live(resume):
-                client.update_run(run_id := resume, status="RUNNING")
+                run_id = resume
+                mark_running(self._store, run_id)
             else:
-                tags = {"riskheads.command": command} | ({"mlflow.parentRunId": self._open[-1]} if self._open else {})
-                run_id = client.create_run(
-                    self._store.experiment.experiment_id, tags=tags, run_name=f"{command} {subject}"
-                ).info.run_id
+                run_id = self._create(command, subject)
             self._open.append(run_id)
             try:
-                yield Run(self._store, run_id)
+                if len(self._open) == 1:
+                    close_abandoned(self._store)
+                with beating(self._store, run_id):
+                    yield Run(self._store, run_id)
             except BaseException as error:
                 with suppress(MlflowException):
                     if isinstance(error, RiskheadsError):
@@ -87,6 +91,13 @@ class Tracker:
             finally:
                 self._open.pop()
             client.set_terminated(run_id)
+
+    def _create(self, command: str, subject: str) -> str:
+        tags = {"riskheads.command": command, HEARTBEAT_TAG: heartbeat()}
+        if self._open:
+            tags["mlflow.parentRunId"] = self._open[-1]
+        experiment_id = self._store.experiment.experiment_id
+        return str(self._store.client.create_run(experiment_id, tags=tags, run_name=f"{command} {subject}").info.run_id)
 
     def _is_live(self, run_id: str) -> bool:
         try:
