@@ -1,20 +1,24 @@
 """The Ray Jobs API: send a command, follow its log, learn its exit code."""
 
-import asyncio
 import logging
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from time import sleep
+from time import monotonic, sleep
+from typing import TypeVar
 
-import aiohttp
 import requests
 
-from pipelines.adapters.ray_cluster import CODE
+from pipelines.adapters.ray_cluster import CODE, wait_seconds
 from pipelines.base.errors import RiskheadsError, UsageError
+from pipelines.base.progress import warn
+
+T = TypeVar("T")
+POLL_SECONDS = 1
+LAST_LOG_SECONDS = 30
 
 
 class Jobs:
@@ -39,7 +43,7 @@ class Jobs:
             self._client = JobSubmissionClient(address)
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
+    def _errors(self, remedy: str = "Check --address and the cluster.") -> Iterator[None]:
         from ray.exceptions import AuthenticationError
 
         try:
@@ -50,9 +54,7 @@ class Jobs:
                 "Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the one that the cluster was started with.",
             ) from error
         except (RuntimeError, OSError) as error:
-            raise RiskheadsError(
-                f"The Ray Jobs API at {self._address} failed: {str(error)[:500]}", "Check --address and the cluster."
-            ) from error
+            raise RiskheadsError(f"The Ray Jobs API at {self._address} failed: {str(error)[:500]}", remedy) from error
 
     def submit(self, name: str, arguments: Sequence[str], folder: Path, env: dict[str, str]) -> tuple[str, bool]:
         """The id of a job of this `name` that is running or has succeeded, and whether this call started it."""
@@ -83,21 +85,54 @@ class Jobs:
         try:
             return str(self._client.get_job_status(job_id).value)
         except RuntimeError as error:
-            if "status code 404" not in str(error):
+            if not _is_unknown_job(error):
                 raise
             return None
 
     def follow(self, job_id: str, show: Callable[[str], None]) -> tuple[int, str]:
-        """Show the job's log until it ends. Returns its exit code and Ray's last word on it."""
+        """Show the job's log, each line once, until it ends. Returns its exit code and Ray's last word on it.
 
-        async def tail() -> None:
-            async for text in self._client.tail_job_logs(job_id):
-                show(text)
-
-        with self._errors():
-            with suppress(aiohttp.ClientError):  # a dropped stream says nothing about the job
-                asyncio.run(tail())
-            while not (job := self._client.get_job_info(job_id)).status.is_terminal():
-                sleep(1)
+        The log is short, so it is fetched whole. A stream of it can drop, or go silent, without saying so.
+        """
+        shown, ended = 0, False
+        while not ended:
+            sleep(POLL_SECONDS)
+            with self._errors(f"{job_id} may still be running: check with `ray job status`."):
+                job = _insist(lambda: self._client.get_job_info(job_id), wait_seconds())
+                ended = job.status.is_terminal()
+                log = self._final_log(job_id) if ended else self._whole_lines(job_id)
+            if len(log) > shown:
+                show(log[shown:])
+                shown = len(log)
         code = job.driver_exit_code or 1
         return (0 if job.status.value == "SUCCEEDED" else code if 0 < code < 128 else 1), job.message or ""
+
+    def _whole_lines(self, job_id: str) -> str:
+        try:
+            log = self._client.get_job_logs(job_id)
+        except (RuntimeError, OSError):  # the next poll catches up
+            return ""
+        return log[: log.rfind("\n") + 1]
+
+    def _final_log(self, job_id: str) -> str:
+        try:
+            return _insist(lambda: self._client.get_job_logs(job_id), LAST_LOG_SECONDS)
+        except (RuntimeError, OSError) as error:  # the node that holds it may be gone
+            warn(f"{job_id} has ended, but the rest of its log can't be fetched: {str(error)[:200]}")
+            return ""
+
+
+def _insist(request: Callable[[], T], seconds: float) -> T:
+    """A tunnel or a proxy that fails for a while says nothing about the job."""
+    deadline = monotonic() + seconds
+    while True:
+        try:
+            return request()
+        except (RuntimeError, OSError) as error:
+            if _is_unknown_job(error) or monotonic() > deadline:
+                raise
+            sleep(POLL_SECONDS)
+
+
+def _is_unknown_job(error: Exception) -> bool:
+    return "status code 404" in str(error)

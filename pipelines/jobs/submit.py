@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,14 @@ class Command:
 def _with_sent_config(argument: str, config: Path) -> str:
     path = argument.removeprefix("--config=")
     return argument.removesuffix(path) + CONFIG_NAME if Path(path) == config else argument
+
+
+def _printed_result(log: list[str]) -> dict[str, Any]:
+    for line in reversed(log):
+        if line.startswith('{"'):
+            with suppress(json.JSONDecodeError):
+                return dict(json.loads(line))
+    return {}
 
 
 def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
@@ -81,16 +90,15 @@ def submit(address: str, command: Command, detach: bool) -> dict[str, Any]:
     result: dict[str, Any] = {"job_id": job_id, "submitted": started}
     if detach:
         return result
-    tail = ""
+    log: list[str] = []
 
     def show(text: str) -> None:
-        nonlocal tail
         console.out(redact(text), end="")
-        tail = (tail + text)[-(1 << 20) :]
+        log.extend(text.splitlines())
 
     exit_code, message = jobs.follow(job_id, show)
-    printed = next((line for line in reversed(tail.splitlines()) if line.startswith('{"') and line.endswith("}")), None)
-    result = (json.loads(printed) if printed and "--json" in arguments else {}) | result
+    if "--json" in arguments:
+        result = _printed_result(log) | result
     if exit_code:
         raise ERRORS.get(exit_code, RiskheadsError)(
             f"The job {job_id} failed: {result.get('error') or message.partition(', last available logs')[0][:300]}",
