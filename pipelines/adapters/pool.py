@@ -48,7 +48,7 @@ def run_tasks(
     else:
         shared = [*filter(None, [writes_to]), tasks[0][0].file, tasks[-1][-1].file]
         cluster.require_shared(shared)
-        size, threads, gpu_share = pool_layout(cluster.capacity(), len(tasks), wants_gpu, workers)
+        size, threads, gpu_share = pool_layout(cluster.capacity(wants_gpu), len(tasks), wants_gpu, workers)
         from pipelines.adapters.ray_data import map_on_pool
 
         paths = [location.path for location in shared if location.is_local]

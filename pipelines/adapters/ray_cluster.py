@@ -9,21 +9,23 @@ import site
 import socket
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 from urllib.parse import urlsplit
 
 import psutil
 
 from pipelines.adapters import ray_folder
 from pipelines.base.errors import RiskheadsError, UsageError
-from pipelines.base.progress import note
+from pipelines.base.progress import note, warn
 from pipelines.base.redaction import redact_file
 from pipelines.base.storage import Location
 
+T = TypeVar("T")
 CODE = [str(Path(__file__).parents[2] / package) for package in ("heads", "pipelines")]
 # Where the storage is, but never the keys to it: a runtime environment shows in Ray's dashboard.
 STORAGE_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION")
@@ -150,20 +152,39 @@ class Cluster:
 
         return [node for node in ray.nodes() if node["Alive"]]
 
-    def capacity(self) -> Capacity:
+    def capacity(self, wants_gpu: bool = True) -> Capacity:
+        """Work that wants a GPU is told of none, if any node has one that torch can't use."""
         resources = [node["Resources"] for node in self.nodes()]
         cpus = [int(node["CPU"]) for node in resources if node.get("CPU", 0) >= 1]
         # Ray has no public way to ask what an autoscaler could add, so the cluster's config tells us.
         on_demand = 0 if self.is_private else int(os.environ.get("RISKHEADS_MAX_GPUS", 0))
         gpus = max(on_demand, int(sum(node.get("GPU", 0) for node in resources)))
         beside = min((int(node.get("CPU", 0) // node["GPU"]) for node in resources if node.get("GPU")), default=4)
-        return Capacity(cpus, gpus, beside, may_grow=bool(on_demand) or not (cpus or gpus))
+        may_grow = bool(on_demand) or not (cpus or gpus)
+        if wants_gpu and gpus and not self._gpus_work:
+            gpus = 0
+        return Capacity(cpus, gpus, beside, may_grow)
+
+    @cached_property
+    def _gpus_work(self) -> bool:
+        """On the nodes that are up. Workers check again, for those that join later."""
+        from pipelines.workers.device import GPU_REMEDY, gpu_problem
+
+        if self.is_private:
+            problem = gpu_problem()
+        else:
+            with_gpus = [node for node in self.nodes() if node["Resources"].get("GPU")]
+            problem = next((answer for _, answer in _ask(with_gpus, gpu_problem) if answer), None)
+        if problem:
+            warn(f"Working on CPUs, since {problem} {GPU_REMEDY}")
+        return not problem
 
     def spans_machines(self) -> bool:
         """Whether a file on this machine's disk is out of other nodes' reach, or may vanish with the node."""
         if self.is_private:
             return False
-        return self.capacity().may_grow or len({node["NodeManagerAddress"] for node in self.nodes()}) > 1
+        addresses = {node["NodeManagerAddress"] for node in self.nodes()}
+        return len(addresses) > 1 or self.capacity(wants_gpu=False).may_grow
 
     def require_shared(self, locations: Iterable[Location]) -> None:
         """Refuse local paths, which must exist here, if another node can't see them."""
@@ -174,14 +195,26 @@ class Cluster:
         import ray
 
         here = ray.get_runtime_context().get_node_id()
-        probe = ray.remote(num_cpus=0)(lambda: [path for path in paths if not Path(path).exists()])
         others = [node for node in nodes if node["NodeID"] != here]
-        answers = {probe.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(): node for node in others}
-        ready, _ = ray.wait(list(answers), num_returns=len(answers), timeout=60) if answers else ([], [])
-        for answer in ready:
-            with suppress(ray.exceptions.RayError):  # a node that has just gone needs no files
-                if unseen := ray.get(answer):
-                    raise not_shared(unseen[0], answers[answer]["NodeManagerAddress"])
+        for address, unseen in _ask(others, lambda: [path for path in paths if not Path(path).exists()]):
+            if unseen:
+                raise not_shared(unseen[0], address)
+
+
+def _ask(nodes: list[dict[str, Any]], question: Callable[[], T]) -> list[tuple[str, T]]:
+    """Each node's address and answer. A node that is silent, or has just gone, is left out."""
+    import ray
+
+    # It claims nothing, so a busy node answers too. A cluster may be set to hide the GPUs from such a task.
+    sees_gpus = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}}
+    probe = ray.remote(num_cpus=0, max_calls=1, runtime_env=sees_gpus)(question)
+    asked = {probe.options(label_selector={"ray.io/node-id": node["NodeID"]}).remote(): node for node in nodes}
+    ready, _ = ray.wait(list(asked), num_returns=len(asked), timeout=60) if asked else ([], [])
+    answers = []
+    for answer in ready:
+        with suppress(ray.exceptions.RayError):
+            answers.append((asked[answer]["NodeManagerAddress"], ray.get(answer)))
+    return answers
 
 
 def _copy_log(source: str, copy: str) -> None:

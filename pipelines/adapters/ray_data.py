@@ -15,7 +15,7 @@ from ray.data.block import BlockMetadata
 
 from pipelines.adapters.ray_cluster import not_shared
 from pipelines.base.errors import explain
-from pipelines.workers.device import claim_device
+from pipelines.workers.device import claim_device, gpu_problem, unusable_gpu
 from pipelines.workers.feature_reads import Read, fetch
 from pipelines.workers.task import run_task
 
@@ -36,6 +36,7 @@ class _Pooled:
 
     def __init__(self, shipped: list[Any], threads: int, gpu: bool, shared_paths: list[str]) -> None:
         os.environ["POLARS_MAX_THREADS"] = str(threads)  # read when Polars is imported
+        self._gpu_problem = gpu_problem() if gpu else None
         self._worker, self._device = ray.get(shipped[0]), claim_device(threads, gpu)
         self._unseen = [path for path in shared_paths if not os.path.exists(path)]  # noqa: PTH110
 
@@ -44,6 +45,8 @@ class _Pooled:
         for task in batch["task"].to_pylist():
             index, parts = ray.cloudpickle.loads(task)
             try:
+                if self._gpu_problem:
+                    raise unusable_gpu(self._gpu_problem)
                 if self._unseen:
                     raise not_shared(self._unseen[0], socket.gethostname())
                 outcome = run_task(self._worker, parts, self._device)

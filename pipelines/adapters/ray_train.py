@@ -17,18 +17,20 @@ import ray.train
 import torch
 import torch.distributed as dist
 from ray.train.backend import Backend
-from ray.train.collective import broadcast_from_rank_zero
+from ray.train.collective import barrier, broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from pipelines.adapters.ray_cluster import Cluster, Watchdog, not_shared, wait_seconds
 from pipelines.adapters.ray_data import stream_features
 from pipelines.adapters.train_layout import TrainLayout
 from pipelines.base.errors import RiskheadsError
-from pipelines.workers.device import claim_device
+from pipelines.workers.device import claim_device, gpu_problem, unusable_gpu
 from pipelines.workers.train_loop import TrainJob, TrainLoop
 
 MAX_FAILURES = 8
 COLLECTIVE_TIMEOUT = timedelta(minutes=30)
+# We keep nothing in Ray Train's own folder, and making it in a bucket takes rights on the whole bucket.
+UNUSED_STORAGE = "fsspec+memory://ray-train"
 
 
 @dataclass
@@ -52,9 +54,22 @@ def _meeting_point(rank: int, ranks: int, address: str, folder: str | None) -> "
     return dist.TCPStore(host, port, ranks, True, COLLECTIVE_TIMEOUT, master_listen_fd=listener.detach())
 
 
-def _join_process_group(device: torch.device, meeting_folder: str | None) -> None:
+def _require_every_gpu(store: "dist.Store", rank: int, ranks: int) -> None:
+    """All ranks fail if one has no GPU to use, or the rest would wait for it in NCCL."""
+    store.set(f"gpu-{rank}", gpu_problem() or "")
+    problems = [store.get(f"gpu-{peer}").decode() for peer in range(ranks)]
+    barrier()  # the store may end with rank 0
+    if any(problems):
+        raise unusable_gpu(next(filter(None, problems)))
+
+
+def _join_process_group(gpu: bool, meeting_folder: str | None) -> None:
     context, address = ray.train.get_context(), ray.util.get_node_ip_address()
     rank, ranks = context.get_world_rank(), context.get_world_size()
+    store = dist.HashStore() if ranks == 1 else _meeting_point(rank, ranks, address, meeting_folder)
+    if gpu:
+        _require_every_gpu(store, rank, ranks)
+        torch.cuda.set_device(get_device())
     if ranks == 1:
         return
     # Left alone, gloo goes by the host name, which may resolve to an interface that peers can't reach.
@@ -62,8 +77,7 @@ def _join_process_group(device: torch.device, meeting_folder: str | None) -> Non
         if any(entry.address == address for entry in bound):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    store = _meeting_point(rank, ranks, address, meeting_folder)
-    backend = "nccl" if device.type == "cuda" else "gloo"
+    backend = "nccl" if gpu else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=COLLECTIVE_TIMEOUT)
 
 
@@ -71,10 +85,6 @@ def _run_rank(config: dict[str, Any]) -> RiskheadsError | None:
     """An expected error is returned, not raised, because Ray Train retries whatever is raised."""
     job: TrainJob = ray.get(config["job"])
     layout: TrainLayout = config["layout"]
-    if layout.gpu and torch.cuda.is_available():
-        torch.cuda.set_device(get_device())
-    device = claim_device(layout.threads, layout.gpu)
-    _join_process_group(device, config["meeting_folder"])
     stream = partial(stream_features, readers=layout.readers)
 
     def require_folder() -> None:
@@ -82,7 +92,8 @@ def _run_rank(config: dict[str, Any]) -> RiskheadsError | None:
             raise not_shared(str(job.folder.root), socket.gethostname())
 
     try:
-        loop = TrainLoop(job, device, stream, layout.workers.least)
+        _join_process_group(layout.gpu, config["meeting_folder"])
+        loop = TrainLoop(job, claim_device(layout.threads, layout.gpu), stream, layout.workers.least)
         loop.peers.together(require_folder)
         loop.run()
     except RiskheadsError as error:
@@ -113,8 +124,7 @@ def fit(cluster: Cluster, job: TrainJob, layout: TrainLayout, watch: Callable[[]
         run_config=ray.train.RunConfig(
             # A new name each time: resuming goes by our checkpoint, which knows the config and the data.
             name=f"ray-{uuid.uuid4().hex}",
-            storage_path=job.folder.root.path,
-            storage_filesystem=job.folder.root.filesystem,
+            storage_path=UNUSED_STORAGE,
             # The limit in `claim_device` comes too late for a process that has as many threads as Ray's.
             worker_runtime_env={"env_vars": {"MALLOC_ARENA_MAX": "1"}},
             failure_config=ray.train.FailureConfig(

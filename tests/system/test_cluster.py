@@ -12,6 +12,7 @@ import pytest
 
 from pipelines.base.storage import in_threads
 from pipelines.data.rejects import to_parquet
+from pipelines.stages.session import Session
 from tests.support import as_table, at, command, customers, finish, start
 from tests.system import processes
 from tests.system.processes import family, free_port, kill_family, until
@@ -44,7 +45,8 @@ class Nodes:
             "RAY_AUTH_TOKEN": secrets.token_hex(),
         }
         self.address = f"http://127.0.0.1:{dashboard}"
-        self._start(["--head", "--port", self._port, "--dashboard-port", dashboard, "--num-cpus=0"], dashboard)
+        options = ["--head", "--port", self._port, "--dashboard-port", dashboard, "--num-cpus=0"]
+        self.head = self._start(options, dashboard)
 
     def _start(self, options, port):
         ports = ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
@@ -54,6 +56,7 @@ class Nodes:
         quick = {
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "GLOO_SOCKET_IFNAME": "lo",
+            "CUDA_VISIBLE_DEVICES": "99",  # no such device, even on a machine that has some
             "RAY_health_check_period_ms": "1000",
             "RAY_health_check_failure_threshold": "5",
         }
@@ -64,7 +67,7 @@ class Nodes:
         )
 
     def add(self):
-        """Its GPU is only a label, which has Ray place the work as it would on real ones."""
+        """Its GPU is only a label: Ray would grant it, and torch can't use it."""
         node = self._start([f"--address=127.0.0.2:{self._port}", "--num-cpus=1", "--num-gpus=1"], None)
         until(lambda: family(node, "ray::RuntimeEnvAgent"), while_running=node)
         return node
@@ -114,6 +117,9 @@ def test_a_submitted_night_loses_two_nodes_and_publishes_what_a_local_run_does(
         uploaded = {name for _, _, names in os.walk(cluster._temp) for name in names}
         assert ("config.yaml" in uploaded, "private.txt" in uploaded) == (True, False)
 
+    store = Session(workspace)._store
+    [training] = store.client.search_runs([store.experiment.experiment_id], "run_name = 'train nightly'")
+    assert training.data.tags["riskheads.layout"] == "1 to 2 x 1 CPU"
     published = at(result["models"][0]["score"]["scores"])
     command("score", "nightly", f"{bucket}/tonight", "--to=local")
     found, expected = pq.read_table(published.open()), pq.read_table("local")

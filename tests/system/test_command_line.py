@@ -1,11 +1,13 @@
+import signal
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 from tests.support import ROOT, command, customers, finish, read, register, start, write
-from tests.system.processes import free_port
+from tests.system.processes import free_port, until
 
 
 def test_help_imports_neither_torch_nor_ray():
@@ -48,6 +50,22 @@ def test_a_dead_mlflow_is_reported_at_once_and_its_password_nowhere(session, tmp
     assert "does not answer" in result["error"]
     assert time.monotonic() - started < 60  # MLflow's own retries take minutes
     assert "hunter2" not in str(result) + "".join(log.read_text() for log in tmp_path.rglob("*.log"))
+
+
+def test_a_mistaken_argument_is_quoted_without_its_secret_or_its_escapes(tmp_path):
+    process = start("models", "a", "http://me@corp:hunter2@host/\x1b[2J", cwd=tmp_path)
+    said = process.communicate()[1]
+    assert (process.returncode, r"http://***@host/\x1b[2J" in said) == (2, True)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_while_the_command_line_loads_is_quiet(tmp_path, stop):
+    process = start("models", cwd=tmp_path)
+    mapped = psutil.Process(process.pid).memory_maps
+    until(lambda: any("pyarrow" in area.path for area in mapped()), while_running=process)
+    process.send_signal(stop)
+    said = process.communicate(timeout=60)[1]
+    assert (process.returncode, "Traceback" in said) == (130, False)
 
 
 def test_a_worker_reads_a_cache_without_polars():
