@@ -26,7 +26,7 @@ from filelock import FileLock
 from mlflow.exceptions import MlflowException
 
 from pipelines.adapters.mlflow_client import SharingClient
-from pipelines.base.errors import RiskheadsError, UsageError
+from pipelines.base.errors import RiskheadsError, UsageError, gist
 from pipelines.base.storage import digest
 from pipelines.base.workspace import Workspace
 
@@ -45,7 +45,7 @@ def mlflow_errors() -> Iterator[None]:
         yield
     except (MlflowException, requests.RequestException) as error:
         raise RiskheadsError(
-            f"MLflow at {mlflow.get_tracking_uri()} failed: {str(error).strip().partition(chr(10))[0][:400]}",
+            f"MLflow at {mlflow.get_tracking_uri()} failed: {gist(error)}",
             "Check the server, its credentials and its disk, then run the same command again: finished work is kept.",
         ) from error
 

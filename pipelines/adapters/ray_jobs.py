@@ -13,7 +13,7 @@ from typing import TypeVar
 import requests
 
 from pipelines.adapters.ray_cluster import CODE, wait_seconds
-from pipelines.base.errors import RiskheadsError, UsageError
+from pipelines.base.errors import RiskheadsError, UsageError, gist
 from pipelines.base.progress import warn
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Jobs:
                 "Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the one that the cluster was started with.",
             ) from error
         except (RuntimeError, OSError) as error:
-            raise RiskheadsError(f"The Ray Jobs API at {self._address} failed: {str(error)[:500]}", remedy) from error
+            raise RiskheadsError(f"The Ray Jobs API at {self._address} failed: {gist(error)}", remedy) from error
 
     def submit(self, name: str, arguments: Sequence[str], folder: Path, env: dict[str, str]) -> tuple[str, bool]:
         """The id of a job of this `name` that is running or has succeeded, and whether this call started it."""
@@ -118,7 +118,7 @@ class Jobs:
         try:
             return _insist(lambda: self._client.get_job_logs(job_id), LAST_LOG_SECONDS)
         except (RuntimeError, OSError) as error:  # the node that holds it may be gone
-            warn(f"{job_id} has ended, but the rest of its log can't be fetched: {str(error)[:200]}")
+            warn(f"{job_id} has ended, but the rest of its log can't be fetched: {gist(error)}")
             return ""
 
 

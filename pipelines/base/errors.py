@@ -39,6 +39,11 @@ def explain(error: BaseException) -> RiskheadsError | None:
     return None
 
 
+def gist(error: BaseException) -> str:
+    """The start of a library's message. Redacted first, since half a URL is no longer known for one."""
+    return redact(str(error)).strip().partition("\n")[0][:400]
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     choices = sorted(choices)
     if near := difflib.get_close_matches(word, choices, n=1):

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from pipelines.base.errors import RiskheadsError, UsageError
+from pipelines.base.errors import RiskheadsError, UsageError, gist
 from pipelines.base.redaction import has_credentials, redact, redact_urls
 from tests.support import at
 
@@ -27,6 +27,10 @@ def test_credentials_in_a_url(url, shown):
     assert has_credentials(url)
     assert RiskheadsError(f"Can't reach '{url}'. Why?").problem == f"Can't reach '{shown}'. Why?"
     assert redact_urls({"models": [{"backbone": url, "rows": 3}]}) == {"models": [{"backbone": shown, "rows": 3}]}
+
+
+def test_a_message_is_not_cut_short_inside_a_secret():
+    assert gist(OSError(f"http://me:{'SECRET' * 100}@host failed\nmore")) == "http://***@host failed"
 
 
 def test_pieces_of_a_url():
