@@ -16,6 +16,7 @@ from benchmarks import inputs
 from benchmarks.peers.common import BATCH, ROW_SHAPES, Job, values
 from heads.model import Model
 from heads.precision import Compute, has_bf16
+from heads.targets import Targets
 from pipelines.base.config import TrainSettings
 from pipelines.base.storage import Location
 from pipelines.data.cache_file import CacheFile
@@ -67,16 +68,14 @@ def our_training(cache: Location, rows: int, device: torch.device, scratch: Loca
             for index, _, size in file.groups(part):
                 groups.append(RowGroup(part.file, index, file.encoding))
                 sizes.append(size)
-    targets = {
-        "valid_frames": np.ones((rows, FRAMES), bool),
-        "danger": np.zeros((rows, FRAMES), np.float32),
-        "hazard": np.full(rows, -1),
-    }
-    counts = SPEC.loss_counts({name: torch.from_numpy(array) for name, array in targets.items()}).numpy()
+    lengths = np.full(rows, FRAMES)
+    frames = {"valid_frames": np.ones(rows * FRAMES, bool), "danger": np.zeros(rows * FRAMES, np.float32)}
+    targets = Targets({"hazard": np.full(rows, -1)}, np.ones(rows, bool), frames, lengths)
     places = np.repeat(np.arange(len(groups)), sizes), np.concatenate([np.arange(size) for size in sizes])
-    train = Split(groups, *places, targets, np.ones(rows, np.float32), counts)
-    nothing = Split([], places[0][:0], places[1][:0], {}, train.weights[:0], counts[:0])
-    job = TrainJob(SPEC, TrainSettings(), 3, BATCH, (FRAMES, WIDTH), train, nothing, RunFolder(scratch))
+    train = Split(groups, *places, lengths, targets, np.ones(rows, np.float32), SPEC.loss_counts(targets))
+    none = np.empty(0, int)
+    nothing = Split([], none, none, none, targets.take(none), train.weights[:0], train.counts[:0])
+    job = TrainJob(SPEC, TrainSettings(), 3, BATCH, train, nothing, RunFolder(scratch))
     loop = TrainLoop(job, device, fetch)
     loop.run()
     return loop.position.history[-1]["rows_per_second"]

@@ -1,5 +1,6 @@
 """Columns as Python programs hold them (tensors, arrays, lists, pandas series), made ready for a spec."""
 
+import re
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
@@ -8,8 +9,18 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from heads.rows import ColumnError
+from heads.rows import Array, ColumnError
 from heads.sequences import Sequences, tensor_to_lists
+
+
+def names_like(wanted: str, names: Iterable[str]) -> list[str]:
+    """The name itself, else those that differ from it only in letter case, spaces, dashes and underscores."""
+
+    def fold(name: str) -> str:
+        return re.sub(r"[\s_-]", "", name).casefold()
+
+    names = list(names)
+    return [name for name in names if name == wanted] or [name for name in names if fold(name) == fold(wanted)]
 
 
 def is_one_value(values: Any) -> bool:
@@ -21,8 +32,15 @@ def to_tensor(values: Any) -> Tensor:
         return values.detach().cpu()
     array = np.asarray(values)
     if array.dtype == object:
-        array = np.stack(list(array))  # pandas holds a nested list as an array of arrays
+        array = np.array(array.tolist())  # pandas holds a nested list as an array of arrays
+    if _is_bfloat16(array):
+        return torch.from_numpy(np.ascontiguousarray(array).view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
+
+
+def _is_bfloat16(array: Array) -> bool:
+    """NumPy has no such type, and takes that of JAX and ml_dtypes for two opaque bytes."""
+    return array.dtype.kind == "V" and array.dtype.itemsize == 2 and not array.dtype.names
 
 
 def feature_sequences(name: str, values: Any, axes: int) -> Sequences:
@@ -48,20 +66,23 @@ def _joined(pieces: Iterable[Sequences]) -> Sequences:
 
 def to_column(name: str, values: Any) -> pa.Array:
     """A copy of `values` as an Arrow array."""
-    values = _plain(values)
     try:
+        values = _plain(values)
         if isinstance(values, np.ndarray) and values.ndim > 1:
             return tensor_to_lists(values)
         if isinstance(values, list | tuple):
-            values = [item.tolist() if isinstance(item, Tensor) else item for item in values]
+            values = [item.tolist() if isinstance(item, Tensor | np.ndarray) else item for item in values]
         return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
+    except (pa.ArrowException, OverflowError, TypeError) as error:
         raise ColumnError(f"{name}: {error}") from error
 
 
 def _plain(values: Any) -> Any:
-    if isinstance(values, Tensor):
-        values = to_tensor(values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    if isinstance(values, Tensor) or (isinstance(values, np.ndarray) and _is_bfloat16(values)):
+        tensor = to_tensor(values)
+        values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    if isinstance(values, np.ndarray) and values.dtype.kind == "S":
+        return np.strings.decode(values, errors="backslashreplace")
     if isinstance(values, np.ndarray):
-        return values.astype(str) if values.dtype.kind == "S" else values.astype(values.dtype.newbyteorder("="), "C")
+        return values.astype(values.dtype.newbyteorder("="), "C")
     return values.copy() if hasattr(values, "iloc") else values

@@ -136,8 +136,8 @@ def loss_sums(out: Mapping[str, Tensor], targets: Tensor, valid: Tensor, hazard:
     return torch.stack([frame, clip, kind], dim=1)
 
 
-def loss_counts(valid: Tensor, hazard: Tensor) -> Tensor:
-    return torch.stack([valid.sum(1), torch.ones_like(hazard), hazard != NO_HAZARD], dim=1).float()
+def loss_counts(valid_counts: Tensor, hazard: Tensor) -> Tensor:
+    return torch.stack([valid_counts, torch.ones_like(hazard), hazard != NO_HAZARD], dim=1).float()
 
 
 def danger_loss(
@@ -152,6 +152,6 @@ def danger_loss(
     valid = _valid_mask(valid_frames, danger_per_frame)
     kinds = torch.full((len(valid),), NO_HAZARD, device=valid.device) if hazard is None else hazard.long()
     sums = loss_sums(out, danger_per_frame, valid, kinds).sum(0)
-    frame, clip, kind = sums / loss_counts(valid, kinds).sum(0).clamp(min=1)
+    frame, clip, kind = sums / loss_counts(valid.sum(1), kinds).sum(0).clamp(min=1)
     loss = frame + w_clip * clip + w_hazard * kind
     return {"loss": loss, "frame_loss": frame, "clip_loss": clip, "hazard_loss": kind}

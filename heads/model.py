@@ -1,6 +1,5 @@
 """A trained head as it is stored: weights.safetensors and model.json in one folder."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,15 +7,12 @@ from typing import Self
 import safetensors.torch
 from torch import Tensor, nn
 
+from heads.checksums import VERSION, DamagedError, UnknownFormatError, checksum, sealed, unsealed
 from heads.specs import SPECS, HeadSpec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS_FILE = "weights.safetensors"
 CARD_FILE = "model.json"
-
-
-class UnknownFormatError(ValueError):
-    """The model was stored by a later release, or by one with another head."""
 
 
 @dataclass(frozen=True)
@@ -31,24 +27,30 @@ class Model:
         head.load_state_dict(self.weights)
         return head.eval()
 
+    def weights_checksum(self) -> str:
+        return checksum(safetensors.torch.save(self.weights))
+
     def save(self, folder: Path) -> None:
+        weights = safetensors.torch.save(self.weights)
         card = {
-            "format_version": FORMAT_VERSION,
             "head": self.spec.kind,
             "options": self.spec.model_dump(mode="json"),
             "backbone": self.backbone,
+            "weights_checksum": checksum(weights),
         }
-        (folder / CARD_FILE).write_text(json.dumps(card, indent=2), encoding="utf-8")
-        (folder / WEIGHTS_FILE).write_bytes(safetensors.torch.save(self.weights))
+        (folder / CARD_FILE).write_bytes(sealed(card, FORMAT_VERSION, indent=2))
+        (folder / WEIGHTS_FILE).write_bytes(weights)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
-        card = json.loads(Path(folder, CARD_FILE).read_bytes())
-        if card["format_version"] > FORMAT_VERSION:
-            raise UnknownFormatError(
-                f"the model has format version {card['format_version']}; this release reads up to {FORMAT_VERSION}"
-            )
+        try:
+            card = unsealed(Path(folder, CARD_FILE).read_bytes(), FORMAT_VERSION)
+        except DamagedError as error:
+            raise DamagedError(f"{CARD_FILE} is damaged: {error}") from error
         if card["head"] not in SPECS:
-            raise UnknownFormatError(f"the model is a {card['head']} head, which this release does not have")
-        weights = safetensors.torch.load(Path(folder, WEIGHTS_FILE).read_bytes())
-        return cls(SPECS[card["head"]].model_validate(card["options"]), weights, card["backbone"])
+            raise UnknownFormatError(f"it is a {card['head']} head, which this release does not have")
+        weights = Path(folder, WEIGHTS_FILE).read_bytes()
+        if card[VERSION] > 1 and checksum(weights) != card["weights_checksum"]:
+            raise DamagedError(f"{WEIGHTS_FILE} fails its checksum")
+        spec = SPECS[card["head"]].model_validate(card["options"])
+        return cls(spec, safetensors.torch.load(weights), card["backbone"])

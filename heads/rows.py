@@ -1,6 +1,7 @@
 """A batch of checked rows, and the reasons why some were turned away."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-REASON = "reason"
+REASON, LABELLED = "reason", "labelled"
 
 
 class ColumnError(ValueError):
@@ -46,10 +47,5 @@ class Rows:
     table: pa.Table
     features: Tensor
     rejected: pa.Table | None = None
-
-
-def reject(table: pa.Table, key_columns: list[str], problems: Problems) -> pa.Table | None:
-    """The keys and reasons of the rows that have a problem, if there are any."""
-    if problems.ok.all():
-        return None
-    return table.select(key_columns).filter(~problems.ok).append_column(REASON, problems.reasons())
+    lengths: Array | None = None  # of rows that are sequences, before they were padded
+    inputs_given: Mapping[str, bool] = field(default_factory=dict)  # each optional input that bears on the features

@@ -8,32 +8,59 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from heads.columns import feature_sequences, to_column
+from heads.columns import feature_sequences, names_like, to_column
 from heads.model import Model
 from heads.precision import Compute, Precision
+from heads.precision_guard import PrecisionGuard
 from heads.rows import REASON, Array, ColumnError, Rows
 from heads.sequences import tensor_to_lists
 
 OVERFLOW = "features too large: the score overflowed"
 
 
+class _FrozenHead:
+    def __init__(self, model: Model, compute: Compute) -> None:
+        self.compute, self._spec, self._head = compute, model.spec, compute.freeze(model.head())
+
+    def logits(self, features: Tensor, inputs: Mapping[str, Tensor], summary: bool = False) -> dict[str, Tensor]:
+        compute = self.compute
+        uploaded = {name: compute.upload(values) for name, values in inputs.items()}
+        with compute.autocast():
+            logits = self._spec.logits(self._head, compute.upload(features).to(compute.dtype), uploaded)
+        return {name: value for name, value in logits.items() if summary or name != self._spec.summary_output}
+
+
 class Scorer:
+    """With `auto` precision it computes in bf16 only while that is seen to agree with fp32."""
+
     def __init__(
         self, model: Model, precision: Precision = "auto", device: torch.device | None = None, summary: bool = False
     ) -> None:
-        self.spec = model.spec
-        self.compute = Compute.choose(model.spec, precision, device)
-        self._head = self.compute.freeze(model.head())
-        self._summary = summary
+        self.spec, self._summary = model.spec, summary
+        self._head = self._exact = _FrozenHead(model, Compute.choose(model.spec, precision, device))
+        if precision == "auto" and self.compute.dtype != torch.float32:
+            self._exact = _FrozenHead(model, Compute.choose(model.spec, "fp32", device))
+        self._guard = PrecisionGuard()
+
+    @property
+    def compute(self) -> Compute:
+        return self._head.compute
 
     @torch.inference_mode()
     def start(self, rows: Rows) -> dict[str, Tensor]:
         """Compute logits. On a GPU this returns while they are still being computed."""
-        upload = self.compute.upload
-        inputs = {name: upload(torch.from_numpy(values)) for name, values in self.spec.inputs(rows.table).items()}
-        with self.compute.autocast():
-            logits = self.spec.logits(self._head, upload(rows.features).to(self.compute.dtype), inputs)
-        return {name: value for name, value in logits.items() if self._summary or name != self.spec.summary_output}
+        inputs = {name: torch.from_numpy(values) for name, values in self.spec.inputs(rows.table).items()}
+        if (head := self._head) is not self._exact:
+            self._measure_error(head, rows.features, inputs)
+        return self._head.logits(rows.features, inputs, self._summary)
+
+    def _measure_error(self, narrow: _FrozenHead, features: Tensor, inputs: Mapping[str, Tensor]) -> None:
+        sizes = torch.linalg.vector_norm(self.spec.typical_vector(features, inputs), dim=1).numpy()
+        if len(picked := self._guard.rows_to_measure(sizes)):
+            sample = features[picked], {name: values[picked] for name, values in inputs.items()}
+            self._guard.judge(narrow.logits(*sample), self._exact.logits(*sample), sizes[picked])
+        if self._guard.failed:
+            self._head = self._exact
 
     def finish(self, rows: Rows, logits: Mapping[str, Tensor]) -> tuple[pa.Table, Array]:
         """The score columns, and which rows came out finite."""
@@ -44,25 +71,48 @@ class Scorer:
         finite = [value.reshape(len(value), -1).isfinite().all(1) for value in logits.values()]
         return pa.table(columns), torch.stack(finite).all(0).numpy()
 
-    def score_columns(self, **columns: Any) -> pa.Table:
+    def score_columns(self, /, **theirs: Any) -> pa.Table:
         """Score rows held in memory, a column to each argument. A bad row raises ColumnError."""
-        spec = self.spec
+        spec, columns = self.spec, self._under_our_names(theirs)
         feature = next((name for name in spec.feature_columns if name in columns), None)
-        if columns and feature is None:
-            raise ColumnError(f"expected {' or '.join(spec.feature_columns)}; got {', '.join(columns)}")
+        if theirs and feature is None:
+            raise ColumnError(f"expected {' or '.join(spec.feature_columns)}; got {', '.join(theirs)}")
         if feature is None or not len(columns[feature]):
-            feature, axes = list(spec.feature_columns.items())[-1]
-            return self.score_columns(**{feature: torch.zeros(*[1] * axes, spec.width or 0)})[:0]
+            return self._no_scores()
         sequences = feature_sequences(feature, columns[feature], spec.feature_columns[feature])
         if sequences.width != spec.width:
             raise ColumnError(f"{feature} is {sequences.width} wide; this model takes {spec.width}")
         given = {name: to_column(name, values) for name, values in columns.items() if name not in spec.feature_columns}
+        if uneven := [name for name, values in given.items() if len(values) != len(sequences.lengths)]:
+            raise ColumnError(f"{uneven[0]} has {len(given[uneven[0]])} entries for {len(sequences.lengths)} rows")
         table = pa.table({spec.id_column: np.arange(len(sequences.lengths))} | given)
-        rows = spec.decode(table, feature, sequences)
-        if rows.rejected:
-            raise ColumnError(f"row {rows.rejected[spec.id_column][0]}: {rows.rejected[REASON][0]}")
-        scores, finite = self.finish(rows, self.start(rows))
-        if not finite.all():
-            raise ColumnError(f"row {table[spec.id_column][int(finite.argmin())]}: {OVERFLOW}")
+        scores = pa.concat_tables(map(self._score_or_raise, spec.decode(table, feature, sequences)))
         keys = {name: given[name] for name in spec.key_columns(list(given)) if name in given}
         return pa.table(keys | dict(zip(scores.column_names, scores.columns, strict=True)))
+
+    def _under_our_names(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
+        spec, columns = self.spec, {}
+        for ours in filter(None, (spec.id_column, spec.date_column, *spec.feature_columns, *spec.input_columns)):
+            found = names_like(ours, theirs)
+            if len(found) > 1:
+                raise ColumnError(f"both {found[0]} and {found[1]} could be {ours}; give one")
+            if found:
+                columns[ours] = theirs[found[0]]
+        return columns
+
+    def _score_or_raise(self, rows: Rows) -> pa.Table:
+        id_column = self.spec.id_column
+        if rows.rejected:
+            raise ColumnError(f"row {rows.rejected[id_column][0]}: {rows.rejected[REASON][0]}")
+        scores, finite = self.finish(rows, self.start(rows))
+        if not finite.all():
+            raise ColumnError(f"row {rows.table[id_column][int(finite.argmin())]}: {OVERFLOW}")
+        return scores
+
+    def _no_scores(self) -> pa.Table:
+        """The columns, found by scoring one row of zeros."""
+        spec = self.spec.updated(trained_with=())
+        feature, axes = spec.cached_feature()
+        sequences = feature_sequences(feature, torch.zeros(*[1] * axes, spec.width or 0), axes)
+        [rows] = spec.decode(pa.table({spec.id_column: [0]}), feature, sequences)
+        return self.finish(rows, self.start(rows))[0][:0]

@@ -1,5 +1,6 @@
 """Arrow list and tensor columns as torch tensors, with no copy when the rows are regular."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from heads.ragged import is_uniform, positions, runs_of_like_length, starts_of
 from heads.rows import Array, ColumnError, Problems
 
 
@@ -23,8 +25,12 @@ class Sequences:
         """From [N, T, D], or [N, D] for one vector a row."""
         if not tensor.is_floating_point():
             raise ColumnError(f"the features are {tensor.dtype}, not floating point")
+        if not tensor.shape[-1]:
+            raise ColumnError("the features have no width")
+        if tensor.dtype.itemsize == 1:  # few operations take fp8, and bf16 holds it exactly
+            tensor = tensor.bfloat16()
         length = tensor.shape[1] if tensor.ndim == 3 else 1
-        return cls(tensor.detach().cpu().reshape(-1, tensor.shape[-1]), np.full(len(tensor), length))
+        return cls(tensor.detach().cpu().flatten(0, -2), np.full(len(tensor), length))
 
     @classmethod
     def from_arrow(cls, column: pa.Array, width: int | None = None, flat: bool = False) -> "Sequences":
@@ -32,14 +38,19 @@ class Sequences:
 
         Without a `width`, the commonest one is taken.
         """
+        if pa.types.is_null(column.type):
+            column = column.cast(pa.list_(pa.float32()))
         lengths = list_lengths(column)
         values = column.flatten()
         if nested := is_list(values.type):
-            if values.null_count and width:  # a null vector is fine as padding, and is NaN anywhere else
+            # A null vector is fine as padding, and is NaN anywhere else.
+            if values.null_count and width and width in list_lengths(values):
                 values = values.fill_null(pa.array([np.full(width, np.nan)]).cast(values.type)[0])
             widths, values = list_lengths(values), values.flatten()
         else:
             widths, lengths = lengths, np.ones_like(lengths)
+        if pa.types.is_decimal(values.type) or pa.types.is_null(values.type):
+            values = values.cast(pa.float32())
         if not pa.types.is_floating(values.type):
             raise ColumnError(f"the features are {column.type}, not floating-point lists or tensors")
         width = width or int(np.bincount(widths[widths > 0], minlength=2)[1:].argmax()) + 1
@@ -52,7 +63,8 @@ class Sequences:
         numbers = values.to_numpy(zero_copy_only=False)
         if not good.all():
             numbers = numbers[np.repeat(good, sizes)]
-        return cls(torch.from_numpy(numbers).view(-1, width), np.where(good, lengths, 0))
+        vectors = torch.from_numpy(numbers).view(-1, width) if len(numbers) else torch.empty(0, width)
+        return cls(vectors, np.where(good, lengths, 0))
 
     @property
     def width(self) -> int:
@@ -62,20 +74,38 @@ class Sequences:
         fits = self.lengths == length
         return self if fits.all() else Sequences(self.values[np.repeat(fits, self.lengths)], self.lengths * fits)
 
-    def padded(self, keep: Array | None = None) -> Tensor:
-        """[N, T, D], zero-padded. `keep` says how many leading vectors of each row are needed."""
+    def filter(self, keep: Array) -> "Sequences":
+        return self if keep.all() else Sequences(self.values[np.repeat(keep, self.lengths)], self.lengths[keep])
+
+    def first(self, counts: Array) -> "Sequences":
+        """Up to `counts` leading vectors of each row."""
+        counts = np.minimum(counts, self.lengths)
+        if (counts == self.lengths).all():
+            return self
+        return Sequences(self.values[positions(starts_of(self.lengths), counts)], counts)
+
+    def padded(self) -> Tensor:
+        """[N, T, D], zero-padded."""
         rows = len(self.lengths)
-        if rows and (self.lengths == self.lengths[0]).all() and self.lengths[0]:
+        if is_uniform(self.lengths):
             return self.values.view(rows, -1, self.width)
-        keep = self.lengths if keep is None else np.minimum(keep, self.lengths)
-        out = self.values.new_zeros(rows, max(keep.max(initial=0), 1), self.width)
-        for row, (start, length) in enumerate(zip(self.lengths.cumsum() - self.lengths, keep, strict=True)):
-            out[row, :length] = self.values[start : start + length]
+        out = self.values.new_zeros(rows, max(self.lengths.max(initial=0), 1), self.width)
+        out[torch.from_numpy(np.arange(out.shape[1]) < self.lengths[:, None])] = self.values
         return out
+
+    def runs(self) -> Iterator[tuple[slice, "Sequences"]]:
+        """The rows in order, in runs that cost little to pad."""
+        edges = np.r_[0, self.lengths.cumsum()]
+        for rows in runs_of_like_length(self.lengths):
+            yield rows, Sequences(self.values[edges[rows.start] : edges[rows.stop]], self.lengths[rows])
 
 
 def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def list_lengths(column: pa.Array, name: str = "the feature column") -> Array:
@@ -93,6 +123,15 @@ def column_of(table: pa.Table, name: str) -> pa.Array:
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
+def is_missing(column: pa.Array) -> Array:
+    """Null, NaN or blank text."""
+    missing = pc.is_null(column, nan_is_null=True)
+    if is_text(column.type):
+        missing = pc.or_kleene(missing, pc.equal(pc.utf8_trim_whitespace(column), ""))
+    result: Array = missing.to_numpy(zero_copy_only=False)
+    return result
+
+
 def value_counts(column: pa.Array | pa.ChunkedArray) -> dict[str, int]:
     """Commonest first, without nulls."""
     entries = sorted(column.drop_null().value_counts().to_pylist(), key=lambda entry: -entry["counts"])
@@ -100,9 +139,9 @@ def value_counts(column: pa.Array | pa.ChunkedArray) -> dict[str, int]:
 
 
 def per_frame(table: pa.Table, name: str, lengths: Array, problems: Problems) -> tuple[Array, Array]:
-    """A column of one number a frame as [N, T] floats, NaN where absent, and which rows have a list."""
+    """A column of one number a frame as floats end to end, NaN where absent, and which rows have a list."""
     column = column_of(table, name)
-    out = np.full((len(table), max(lengths.max(initial=0), 1)), np.nan)
+    out = np.full(lengths.sum(), np.nan)
     present = column.is_valid().to_numpy(zero_copy_only=False)
     if not present.any():
         return out, present
@@ -112,14 +151,13 @@ def per_frame(table: pa.Table, name: str, lengths: Array, problems: Problems) ->
     except (ColumnError, pa.ArrowException) as error:
         raise ColumnError(f"{name} holds {column.type}; expected a list with one number a frame") from error
     problems.add(present & ~fits, f"wrong shape: {name} does not have one value for each frame")
-    out[fits[:, None] & (np.arange(out.shape[1]) < lengths[:, None])] = values.to_numpy(zero_copy_only=False)
+    out[np.repeat(fits, lengths)] = values.to_numpy(zero_copy_only=False)
     return out, present
 
 
 def to_lists(values: Array, lengths: Array, valid: Array | None = None) -> pa.Array:
-    """[N, T] as lists of each row's own length, null where not `valid`."""
-    inside = np.arange(values.shape[1]) < lengths[:, None]
-    flat = pa.array(values[inside], mask=None if valid is None else ~valid[inside])
+    """Values that lie end to end as a list a row, null where not `valid`."""
+    flat = pa.array(values, mask=None if valid is None else ~valid)
     return pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()].astype(np.int32), flat)
 
 

@@ -16,9 +16,10 @@ import torch
 from heads.sequences import tensor_to_lists
 from pipelines.base.model_ref import ModelRef
 from pipelines.base.storage import Location
+from pipelines.data.compatibility import fit_to_data
 from pipelines.data.discovery import discover
 from pipelines.data.read_options import ReadOptions
-from pipelines.data.reader import Reader, fit_to_data
+from pipelines.data.reader import Reader
 from pipelines.data.specs import make_spec
 from pipelines.stages import importing, registering, scoring
 from pipelines.workers.part_scorer import ScoreOptions
@@ -93,13 +94,15 @@ def read(head, path, **options):
     batches = [rows for part in data.parts for rows in Reader(spec, read_options).rows(part)]
     rejected = [row for rows in batches if rows.rejected for row in rows.rejected.to_pylist()]
     table = pa.concat_tables((rows.table for rows in batches), promote_options="permissive")
-    features = torch.cat([rows.features for rows in batches if len(rows.table)])
+    features = [rows.features for rows in batches if len(rows.table)]
+    features = torch.cat(features) if len({some.shape[1:] for some in features}) == 1 else features
     return table, features, {row[spec.id_column]: row["reason"] for row in rejected}
 
 
-def import_(session, head, source, cache, dtype=None, head_options=None, **options):
-    spec = make_spec(head, head_options or {})
-    return importing.import_sources(session, spec, [at(source)], at(cache), ReadOptions(**options), dtype)
+def import_(session, head, source, cache, dtype=None, head_options=None, on_overwrite=None, **options):
+    spec, read = make_spec(head, head_options or {}), ReadOptions(**options)
+    request = importing.ImportRequest(spec, [at(source)], at(cache), read, dtype, on_overwrite=on_overwrite)
+    return importing.import_sources(session, request)
 
 
 def random_weights(head, seed=0, width=WIDTH, **options):
@@ -117,15 +120,17 @@ def knowing_weights(strength):
     return weights
 
 
-def register(session, head, weights=None, name="model", backbone=None, **options):
+def register(session, head, weights=None, name="model", backbone=None, trained_on=None, **options):
     file = Path(session.workspace.logs.parent.path, "weights.safetensors")
     safetensors.torch.save_file(weights or random_weights(head), file)
-    number = registering.register(session, head, at(file), name, backbone, options)["model_version"]
+    number = registering.register(session, head, at(file), name, backbone, options, trained_on and at(trained_on))[
+        "model_version"
+    ]
     return session.registry.resolve(ModelRef(name, number))
 
 
-def score(session, version, data, out, rescore=False, on_drift="warn", **options):
-    request = scoring.ScoreRequest(at(data), at(out), ScoreOptions(**options), rescore, None, on_drift)
+def score(session, version, data, out, rescore=False, on_drift="warn", accept_drift=False, **options):
+    request = scoring.ScoreRequest(at(data), at(out), ScoreOptions(**options), rescore, None, on_drift, accept_drift)
     return scoring.score(session, version, request)
 
 

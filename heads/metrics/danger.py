@@ -10,19 +10,23 @@ import pyarrow as pa
 from heads.danger import HORIZON_SECONDS, NO_HAZARD
 from heads.metrics.bootstrap import Assessment, Chart, Metric, MetricOptions, Resamples
 from heads.metrics.ranking import Ranking
-from heads.rows import Array, Arrays
+from heads.rows import Array
 from heads.sequences import column_of
+from heads.targets import Targets
 
 LEADS = (0.5, 1.0, 1.5)
 LEAD_TOLERANCE = 0.25
 
 
 def assess(
-    scores: pa.Table, targets: Arrays, positive: Array, resamples: Resamples, options: MetricOptions
+    scores: pa.Table, targets: Targets, positive: Array, resamples: Resamples, options: MetricOptions
 ) -> Assessment:
-    valid, clip = targets["valid_frames"], scores["danger"].to_numpy()
+    valid, clip = targets.frames["valid_frames"], scores["danger"].to_numpy()
     frame = column_of(scores, "frame_danger").flatten().drop_null().to_numpy()
-    clip_of_frame, frame_target = np.nonzero(valid)[0], targets["danger"][valid]
+    clip_of_frame, frame_target = (
+        np.repeat(np.arange(len(clip)), targets.lengths)[valid],
+        targets.frames["danger"][valid],
+    )
     clips = Ranking(clip, positive, resamples)
     frames = Ranking(frame, frame_target >= 0.5, resamples, clip_of_frame)
     metrics = {
@@ -30,18 +34,17 @@ def assess(
         "average_precision": clips.average_precision("Average precision per clip"),
         "frame_auroc": frames.auroc("AUROC per frame"),
         "frame_average_precision": frames.average_precision("Average precision per frame"),
-        "clip_error": _error("clip", clip, targets["danger"].max(1), np.arange(len(clip)), resamples),
+        "clip_error": _error("clip", clip, targets["clip_danger"], np.arange(len(clip)), resamples),
         "frame_error": _error("frame", frame, frame_target, clip_of_frame, resamples),
     }
     if "hazard" in scores.column_names:
         metrics["hazard_accuracy"] = _hazard_accuracy(scores["hazard"].to_numpy(), targets["hazard"], resamples)
     charts = clips.charts("danger", ("calm", "dangerous"))
-    # Seconds from a clip's last frame to the event: infinite with no event, NaN without a tta label.
-    tta = np.where(valid, targets["tta"], np.inf).min(1)
+    tta = targets["last_tta"]
     if not np.isnan(tta).all():
         metrics |= _precision_before_event(clip, tta, resamples)
         metrics |= _alarms(clip, tta, resamples, options.false_alarm_rate)
-        charts += _approach(clip, tta, targets["danger"].max(1))
+        charts += _approach(clip, tta, targets["clip_danger"])
     return Assessment(metrics, charts)
 
 

@@ -1,33 +1,36 @@
 """What the pipelines need to know about a head. An instance holds the head's options."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 from torch import Tensor, nn
 
-from heads.rows import Array, Arrays, ColumnError, Problems, Rows, reject
-from heads.sequences import Sequences, column_of, finite_vectors
+from heads.labels import class_indexes
+from heads.ragged import any_by_row
+from heads.rows import LABELLED, REASON, Array, Arrays, ColumnError, Problems, Rows
+from heads.sequences import Sequences, column_of, finite_vectors, is_missing
+from heads.targets import Targets
+
+__all__ = ["BAND", "MAX_CLASSES", "MAX_WIDTH", "HeadSpec", "Names", "Targets", "Tensors", "class_indexes"]
 
 if TYPE_CHECKING:
     from heads.metrics.bootstrap import Assessment, MetricOptions, Resamples
 
 Tensors = Mapping[str, Tensor]
 BAND = "band"
+MAX_WIDTH, MAX_CLASSES = 1 << 20, 1000
 
 
-@dataclass(frozen=True)
-class Targets:
-    """`arrays` have one entry a row; those of rows that are not `labelled` mean nothing."""
+def _split_commas(names: Any) -> Any:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else names
 
-    arrays: Arrays
-    labelled: Array
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 
 
 class HeadSpec(BaseModel):
@@ -41,16 +44,33 @@ class HeadSpec(BaseModel):
     input_columns: ClassVar[tuple[str, ...]] = ()
     import_columns: ClassVar[tuple[str, ...]] = ()  # the inputs that `prepare` applies to the features
     label_columns: ClassVar[tuple[str, ...]]
+    numbered_columns: ClassVar[tuple[str, ...]] = ()  # labels whose classes have no names here
     score_column: ClassVar[str]
     summary_output: ClassVar[str | None] = None  # a bulky entry of `logits`, published on request
+    frame_output: ClassVar[str | None] = None  # an entry of `logits` that has a value a frame
     width_option: ClassVar[str]
     cache_options: ClassVar[tuple[str, ...]] = ()  # options that change what the cache holds
     shape_options: ClassVar[tuple[str, ...]] = ()  # options that a challenger must share with the champion
     inherited_options: ClassVar[tuple[str, ...]] = ()
     loss_weights: ClassVar[tuple[float, ...]] = (1.0,)
     gate_metric: ClassVar[str]
+    metric_names: ClassVar[tuple[str, ...]] = ()  # all that `assess` may give, to catch a typo before scoring
     learning_rate: ClassVar[float] = 1e-3
     allows_bf16: ClassVar[bool] = False
+
+    trained_with: Names = ()
+
+    @field_validator("trained_with")
+    @classmethod
+    def _are_optional_inputs(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not set(names) <= set(cls.import_columns):
+            raise ValueError(f"it can name only {', '.join(cls.import_columns) or 'nothing'}")
+        return names
+
+    @classmethod
+    def cached_feature(cls) -> tuple[str, int]:
+        """The name of the features that a cache stores, and the axes of one row of them."""
+        return list(cls.feature_columns.items())[-1]
 
     @property
     def width(self) -> int | None:
@@ -70,32 +90,109 @@ class HeadSpec(BaseModel):
     def key_columns(self, present: Sequence[str]) -> list[str]:
         return [self.id_column, *(name for name in present if name == self.date_column)]
 
-    def decode(self, table: pa.Table, column: str, sequences: Sequences, dtype: torch.dtype | None = None) -> Rows:
+    def decode(
+        self,
+        table: pa.Table,
+        column: str,
+        sequences: Sequences,
+        dtype: torch.dtype | None = None,
+        problems: Problems | None = None,
+    ) -> Iterator[Rows]:
         """Check raw rows and put them in the form that the cache stores and the head takes."""
-        keys = self.key_columns(table.column_names)
-        problems = Problems(len(table))
-        for name in keys:
+        problems = problems or Problems(len(table))
+        self.check_keys(table, problems)
+        empty = f"wrong shape: {column} is empty, cut short or not {sequences.width} wide throughout"
+        problems.add(sequences.lengths == 0, empty)
+        given = self.inputs_given(column, table.column_names)
+        table, features = self.prepare(table, column, sequences, dtype, problems)
+        if isinstance(features, Tensor):
+            features = Sequences.from_tensor(features)
+        non_finite = any_by_row(~finite_vectors(features.values), features.lengths)
+        problems.add(non_finite, f"NaN or Inf in {column}" + (f", or too large for {dtype}" if dtype else ""))
+        return self.batches(table, features, given, problems)
+
+    def batches(
+        self, table: pa.Table, features: Sequences, inputs_given: Mapping[str, bool], problems: Problems
+    ) -> Iterator[Rows]:
+        """Prepared rows, in order, as batches for this model. There is one, unless lengths differ widely."""
+        self.require_inputs(inputs_given)
+        self.check_prepared(table, problems)
+        if (rejected := self.rejected(table, problems)) is not None:
+            table, features = table.filter(problems.ok), features.filter(problems.ok)
+        if self.cached_feature()[1] == 1:
+            yield Rows(table, features.values, rejected, None, inputs_given)
+            return
+        for rows, run in features.runs():
+            yield Rows(table[rows], run.padded(), None if rows.start else rejected, run.lengths, inputs_given)
+
+    def check_keys(self, table: pa.Table, problems: Problems) -> None:
+        for name in self.key_columns(table.column_names):
             if pa.types.is_nested(table[name].type):
                 raise ColumnError(
                     f"one row has several values of {name}; if the features are flat vectors, give --shape"
                 )
             problems.add(is_missing(column_of(table, name)), f"null {name}")
-        problems.add(
-            sequences.lengths == 0,
-            f"wrong shape: {column} is empty, cut short or not {sequences.width} wide throughout",
-        )
-        table, features = self.prepare(table, column, sequences, dtype, problems)
-        finite = finite_vectors(features).all(tuple(range(1, features.ndim - 1)))
-        problems.add(~finite, f"NaN or Inf in {column}" + (f", or too large for {dtype}" if dtype else ""))
+
+    def rejected(self, table: pa.Table, problems: Problems) -> pa.Table | None:
+        """The rows that have a problem, if any do: key, group, whether they had a label, and the reason."""
         if problems.ok.all():
-            return Rows(table, features)
-        return Rows(table.filter(problems.ok), features[problems.ok], reject(table, keys, problems))
+            return None
+        bad = table.filter(~problems.ok)
+        groups = [name for name in bad.column_names if name == self.group_column]
+        named = bad.select([*self.key_columns(bad.column_names), *groups])
+        return named.append_column(LABELLED, [self.has_label(bad)]).append_column(REASON, problems.reasons())
+
+    def has_label(self, table: pa.Table) -> Array:
+        """Whether each row has one, good or bad."""
+        found = np.zeros(len(table), bool)
+        for name in set(self.label_columns) & set(table.column_names):
+            found |= ~is_missing(column_of(table, name))
+        return found
+
+    def inputs_given(self, column: str, present: Sequence[str]) -> dict[str, bool]:
+        """Whether raw rows have each of the optional inputs that bear on their features, `column`."""
+        return {name: name in present for name in self.import_columns}
+
+    def inputs_evident(self, table: pa.Table) -> dict[str, bool]:
+        """`inputs_given` as far as prepared rows show it, for cache files that didn't record it."""
+        return {name: True for name in self.import_columns if name in table.column_names}
+
+    def require_inputs(self, inputs_given: Mapping[str, bool]) -> None:
+        for name in self.trained_with:
+            if inputs_given.get(name) is False:
+                raise ColumnError(
+                    f"the rows came without {name}, which this model was trained with, so padding would be scored; "
+                    f"add it, or name yours with --column {name}=NAME (for a cache, when you import)"
+                )
 
     @abstractmethod
     def prepare(
         self, table: pa.Table, column: str, sequences: Sequences, dtype: torch.dtype | None, problems: Problems
-    ) -> tuple[pa.Table, Tensor]:
+    ) -> tuple[pa.Table, Tensor | Sequences]:
         """The head's own row checks and reductions. What the head ignores must come out finite."""
+
+    def check_prepared(self, table: pa.Table, problems: Problems) -> None:
+        """Checks that depend on the model, and so are made on a cache's rows too."""
+
+    def limits(self, frame_counts: Array) -> dict[str, Any]:
+        """The options for `check_prepared` that suit a model trained on rows of these lengths."""
+        return {}
+
+    def having_seen(self, inputs_given: Iterable[Mapping[str, bool]], frame_counts: Array) -> Self:
+        """This spec, set to refuse rows that are unlike its training rows. What the user set stays."""
+        stated = {(name, given) for batch in inputs_given for name, given in batch.items()}
+        needed = [name for name in self.import_columns if (name, True) in stated]
+        if "trained_with" not in self.model_fields_set and (mixed := [n for n in needed if (n, False) in stated]):
+            raise ColumnError(
+                f"only some of the rows came with {mixed[0]}, so the padding of the others may count as real; "
+                f"add it, or name yours with --column {mixed[0]}=NAME (for a cache, when you import)"
+            )
+        found = {"trained_with": needed} | self.limits(frame_counts)
+        return self.updated(**{name: value for name, value in found.items() if name not in self.model_fields_set})
+
+    def frame_counts(self, table: pa.Table) -> Array:
+        """How many vectors the features of each prepared row have."""
+        return np.ones(len(table), np.int64)
 
     def inputs(self, table: pa.Table) -> Arrays:
         """What the head needs of prepared rows besides their features."""
@@ -120,14 +217,14 @@ class HeadSpec(BaseModel):
     def class_names(self) -> Sequence[str]: ...
 
     @abstractmethod
-    def class_of(self, targets: Arrays) -> Array:
+    def class_of(self, targets: Targets) -> Array:
         """Each row's index into `class_names`, for label balance and class weights."""
 
     def label_balance(self, table: pa.Table) -> dict[str, int]:
         """How many rows have each label. Rows without one are left out."""
         problems = Problems(len(table))
         found = self.targets(table, problems)
-        classes = self.class_of(found.arrays)[found.labelled & problems.ok]
+        classes = self.class_of(found)[found.labelled & problems.ok]
         counts = dict(
             zip(self.class_names(), np.bincount(classes, minlength=len(self.class_names())).tolist(), strict=True)
         )
@@ -154,15 +251,15 @@ class HeadSpec(BaseModel):
     def loss_sums(self, logits: Tensors, targets: Tensors) -> Tensor:
         """[B, terms]. A batch's loss is the sum over terms of weight * sum(loss_sums) / sum(loss_counts)."""
 
-    def loss_counts(self, targets: Tensors) -> Tensor:
-        return torch.ones(len(next(iter(targets.values()))), 1)
+    def loss_counts(self, targets: Targets) -> Array:
+        return np.ones((len(targets), 1), np.float32)
 
-    def review(self, train: Arrays, val: Arrays) -> list[str]:
+    def review(self, train: Targets, val: Targets) -> list[str]:
         """Before training: warnings about these targets. Raises ColumnError if they can't give a usable model."""
         present = set(np.unique(self.class_of(train)).tolist())
         return [f"no training row is {name}" for index, name in enumerate(self.class_names()) if index not in present]
 
-    def calibrated(self, logits: Tensors, targets: Arrays) -> Self:
+    def calibrated(self, logits: Tensors, targets: Targets) -> Self:
         """This spec with whatever it fits on validation rows."""
         return self
 
@@ -179,38 +276,5 @@ class HeadSpec(BaseModel):
 
     @abstractmethod
     def assess(
-        self, scores: pa.Table, targets: Arrays, resamples: "Resamples", options: "MetricOptions"
+        self, scores: pa.Table, targets: Targets, resamples: "Resamples", options: "MetricOptions"
     ) -> "Assessment": ...
-
-
-def is_missing(column: pa.Array) -> Array:
-    """Null, NaN or blank text."""
-    missing = pc.is_null(column, nan_is_null=True)
-    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
-        missing = pc.or_kleene(missing, pc.equal(pc.utf8_trim_whitespace(column), ""))
-    result: Array = missing.to_numpy(zero_copy_only=False)
-    return result
-
-
-def class_indexes(table: pa.Table, name: str, classes: Sequence[str], problems: Problems) -> Array:
-    """Labels, given by name in any letter case or by index, as indexes: -1 where there is none."""
-    try:
-        labels = column_of(table, name)
-        encoded = pc.if_else(is_missing(labels), None, labels.cast(pa.string())).dictionary_encode()
-    except pa.ArrowException as error:
-        raise ColumnError(f"{name} holds {table[name].type}; expected a class name or index") from error
-    known = {spelling: index for index in range(len(classes)) for spelling in (f"{index}", f"{index}.0")}
-    if len(classes) == 2:
-        known |= {"false": 0, "true": 1}
-    if any(label.isdigit() for label in classes):
-        known = {}  # with classes named 1 and 2, the label 1 is a name and 0 is a mistake
-    known |= {label.casefold(): index for index, label in enumerate(classes)}
-    spellings = encoded.dictionary.to_pylist()
-    codes = encoded.indices.fill_null(len(spellings)).to_numpy()
-    lookup = np.array([known.get(text.strip().casefold(), -2) for text in spellings] + [-1])
-    hint = f"(the classes are {', '.join(classes)})"
-    for code in np.flatnonzero(lookup == -2)[:20]:
-        problems.add(codes == code, f"unknown {name} {spellings[code]!r} {hint}")
-    problems.add(lookup[codes] == -2, f"unknown {name} {hint}")
-    indexes: Array = lookup[codes].clip(min=-1)
-    return indexes

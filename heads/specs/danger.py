@@ -10,9 +10,12 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from heads import danger
+from heads.labels import class_indexes
+from heads.ragged import any_by_row, by_row, padded
 from heads.rows import Array, Arrays, ColumnError, Problems
 from heads.sequences import Sequences, column_of, list_lengths, per_frame, tensor_to_lists, to_lists
-from heads.specs.base import BAND, HeadSpec, Targets, Tensors, class_indexes
+from heads.specs.base import BAND, MAX_CLASSES, MAX_WIDTH, HeadSpec, Tensors
+from heads.targets import Targets
 
 if TYPE_CHECKING:
     from heads.metrics.bootstrap import Assessment, MetricOptions, Resamples
@@ -21,6 +24,7 @@ BANDS = ("silent", "observe", "alert")
 VALID = "valid_frames"
 EVENT_TIME = "time_of_event"
 MAX_FRAMES = 4096
+CUT_VIDEOS = "cut a whole video into clips, and give each a clip_id"
 
 
 class DangerSpec(HeadSpec):
@@ -31,21 +35,29 @@ class DangerSpec(HeadSpec):
     input_columns = (VALID, "frame_time")
     import_columns = (VALID,)
     label_columns = ("tta", "danger", "hazard", EVENT_TIME)
+    numbered_columns = ("hazard",)
     score_column = "danger"
     summary_output = "perception_summary"
+    frame_output = "per_frame_logits"
     width_option = "in_dim"
     shape_options = ("in_dim", "n_hazards")
     inherited_options = ("hidden", "k_queries", "n_hazards", "alert_lead", "observe_false_alarms", "alert_false_alarms")
     loss_weights = (1.0, danger.CLIP_WEIGHT, danger.HAZARD_WEIGHT)
     gate_metric = "average_precision"
+    metric_names = (
+        *("auroc", "average_precision", "frame_auroc", "frame_average_precision", "clip_error", "frame_error"),
+        *("hazard_accuracy", "average_precision_0.5s", "average_precision_1.0s", "average_precision_1.5s"),
+        *("recall", "lead_time"),
+    )
     learning_rate = 3e-4
     allows_bf16 = True
 
-    in_dim: int | None = Field(None, gt=0)
-    hidden: int = Field(512, gt=0, multiple_of=danger.ATTENTION_HEADS)
-    k_queries: int = Field(4, gt=0)
+    in_dim: int | None = Field(None, gt=0, le=MAX_WIDTH)
+    hidden: int = Field(512, gt=0, le=MAX_WIDTH, multiple_of=danger.ATTENTION_HEADS)
+    k_queries: int = Field(4, gt=0, le=MAX_FRAMES)
     dropout: float = Field(0.2, ge=0, lt=1)
-    n_hazards: int = Field(0, ge=0)
+    n_hazards: int = Field(0, ge=0, le=MAX_CLASSES)
+    max_frames: int | None = Field(None, gt=0)
     alert_lead: float = Field(2.0, gt=0, le=danger.HORIZON_SECONDS)
     observe_from: float = Field(0.1, ge=0)
     alert_from: float = Field(0.5, ge=0)
@@ -69,27 +81,48 @@ class DangerSpec(HeadSpec):
 
     def prepare(
         self, table: pa.Table, column: str, sequences: Sequences, dtype: torch.dtype | None, problems: Problems
-    ) -> tuple[pa.Table, Tensor]:
-        problems.add(sequences.lengths > MAX_FRAMES, f"wrong shape: more than {MAX_FRAMES} frames")
-        lengths = sequences.lengths.clip(max=MAX_FRAMES)
-        frames = sequences.padded(lengths)[:, :MAX_FRAMES]
-        valid = np.arange(frames.shape[1]) < lengths[:, None]
+    ) -> tuple[pa.Table, Sequences]:
+        lengths = sequences.lengths
+        problems.add(lengths > MAX_FRAMES, f"wrong shape: more than {MAX_FRAMES} frames; {CUT_VIDEOS}")
+        valid = np.ones(lengths.sum(), bool)
         if VALID in table.column_names:
             mask, present = per_frame(table, VALID, lengths, problems)
-            given = valid & present[:, None]
-            problems.add((given & (mask != 0) & (mask != 1)).any(1), f"{VALID} is not all true or false")
-            valid &= ~given | (mask == 1)
+            given = np.repeat(present, lengths)
+            problems.add(any_by_row(given & (mask != 0) & (mask != 1), lengths), f"{VALID} is not all true or false")
+            valid = ~given | (mask == 1)
             table = table.drop_columns(VALID)
-        problems.add(~valid.any(1), "no valid frame")
-        frames = frames.to(dtype or frames.dtype)
+        problems.add(~any_by_row(valid, lengths), "no valid frame")
+        frames = sequences.values.to(dtype or sequences.values.dtype, copy=not valid.all())
         if not valid.all():
-            frames = frames.clone()
             frames[torch.from_numpy(~valid)] = 0
-        return table.append_column(VALID, to_lists(valid, lengths)), frames
+        return table.append_column(VALID, to_lists(valid, lengths)), Sequences(frames, lengths)
+
+    def check_prepared(self, table: pa.Table, problems: Problems) -> None:
+        if self.max_frames:
+            problems.add(
+                self._valid_counts(table) > self.max_frames,
+                f"too long: this model takes clips of up to {self.max_frames} frames (head.max_frames); {CUT_VIDEOS}",
+            )
+
+    def limits(self, frame_counts: Array) -> dict[str, Any]:
+        """Where clips vary in length, tomorrow's longest may well be longer than today's."""
+        longest = int(frame_counts.max(initial=1))
+        return {"max_frames": longest if (frame_counts == longest).all() else longest + longest // 2}
+
+    def frame_counts(self, table: pa.Table) -> Array:
+        return list_lengths(column_of(table, VALID), VALID)
+
+    def _valid_counts(self, table: pa.Table) -> Array:
+        return by_row(np.add, _valid(table).astype(np.int64), self.frame_counts(table), 0)
 
     def inputs(self, table: pa.Table) -> Arrays:
-        mask, _ = per_frame(table, VALID, _frame_counts(table), Problems(len(table)))
-        return {VALID: mask == 1}
+        return {VALID: padded(_valid(table), self.frame_counts(table))}
+
+    def inputs_evident(self, table: pa.Table) -> dict[str, bool]:
+        return {} if _valid(table).all() else {VALID: True}
+
+    def has_label(self, table: pa.Table) -> Array:
+        return super().has_label(table) | (_null_is_no_event(table) or EVENT_TIME in table.column_names)
 
     def join_labels(self, labels: pa.Table) -> tuple[str, ...] | None:
         if EVENT_TIME not in labels.column_names or self.id_column in labels.column_names:
@@ -97,31 +130,35 @@ class DangerSpec(HeadSpec):
         return ("video_id" if "video_id" in labels.column_names else "id", "video_id")
 
     def targets(self, table: pa.Table, problems: Problems) -> Targets:
-        names, lengths, valid = table.column_names, _frame_counts(table), self.inputs(table)[VALID]
-        tta, labelled = np.full(valid.shape, np.nan), np.zeros(len(table), dtype=bool)
+        names, lengths, valid = table.column_names, self.frame_counts(table), _valid(table)
+        tta, labelled = np.full(len(valid), np.nan), np.zeros(len(table), dtype=bool)
         if "tta" in names:
             tta, labelled = per_frame(table, "tta", lengths, problems)
-            # A null list means no event, unless the file has a second place where the label could be.
-            labelled = labelled | ("danger" not in names)
+            labelled = labelled | _null_is_no_event(table)
         elif EVENT_TIME in names:
             tta, labelled = _time_to_event(table, lengths, valid, problems), ~labelled
-        tta = np.where(labelled[:, None], np.where(np.isfinite(tta), tta, np.inf), np.nan).astype(np.float32)
+        tta = np.where(np.isfinite(tta), tta, np.inf).astype(np.float32)
+        # Seconds from a clip's last frame to the event: infinite with no event, NaN without such a label.
+        last_tta = np.where(labelled, by_row(np.minimum, np.where(valid, tta, np.inf), lengths, np.inf), np.nan)
         target = danger.danger_targets(torch.from_numpy(tta), self.alert_lead).numpy()
         if "danger" in names:
             given, present = per_frame(table, "danger", lengths, problems)
-            used = present & ~labelled
-            problems.add(used & (valid & ~((given >= 0) & (given <= 1))).any(1), "danger is not within [0, 1]")
-            target[used], labelled = given[used], labelled | used
+            used = np.repeat(present & ~labelled, lengths)
+            outside = used & valid & ~((given >= 0) & (given <= 1))
+            problems.add(any_by_row(outside, lengths), "danger is not within [0, 1]")
+            target[used], labelled = given[used], labelled | present
+        target = np.where(valid, target, 0)
         hazard = np.full(len(table), danger.NO_HAZARD)
         if self.n_hazards and "hazard" in names:
             hazard = class_indexes(table, "hazard", [str(kind) for kind in range(self.n_hazards)], problems)
-        return Targets({VALID: valid, "danger": np.where(valid, target, 0), "tta": tta, "hazard": hazard}, labelled)
+        clips = {"clip_danger": by_row(np.maximum, target, lengths, 0), "last_tta": last_tta, "hazard": hazard}
+        return Targets(clips, labelled, {VALID: valid, "danger": target}, lengths)
 
     def class_names(self) -> Sequence[str]:
         return ("calm", "dangerous")
 
-    def class_of(self, targets: Arrays) -> Array:
-        dangerous: Array = (targets["danger"].max(1) >= 0.5).astype(np.int64)
+    def class_of(self, targets: Targets) -> Array:
+        dangerous: Array = (targets["clip_danger"] >= 0.5).astype(np.int64)
         return dangerous
 
     def build(self) -> danger.DangerHead:
@@ -135,18 +172,20 @@ class DangerSpec(HeadSpec):
 
     def assumptions(self) -> list[str]:
         unset = [name for name in ("alert_lead", "observe_from", "alert_from") if name not in self.model_fields_set]
-        return [f"head.{name}={getattr(self, name)}" for name in unset]
+        any_length = [] if self.max_frames else [f"head.max_frames={MAX_FRAMES}"]
+        return [f"head.{name}={getattr(self, name)}" for name in unset] + any_length
 
     def logits(self, head: danger.DangerHead, features: Tensor, inputs: Tensors) -> dict[str, Tensor]:
-        return head.logits(features[:, : inputs[VALID].shape[1]], inputs[VALID])
+        return head.logits(features, inputs[VALID])
 
     def loss_sums(self, logits: Tensors, targets: Tensors) -> Tensor:
         return danger.loss_sums(logits, targets["danger"], targets[VALID], targets["hazard"])
 
-    def loss_counts(self, targets: Tensors) -> Tensor:
-        return danger.loss_counts(targets[VALID], targets["hazard"])
+    def loss_counts(self, targets: Targets) -> Array:
+        frames = by_row(np.add, targets.frames[VALID].astype(np.int64), targets.lengths, 0)
+        return danger.loss_counts(torch.from_numpy(frames), torch.from_numpy(targets["hazard"])).numpy()
 
-    def review(self, train: Arrays, val: Arrays) -> list[str]:
+    def review(self, train: Targets, val: Targets) -> list[str]:
         calm = int((self.class_of(val) == 0).sum())
         for rate in filter(None, (self.alert_false_alarms, self.observe_false_alarms)):
             if calm * rate < 1:
@@ -154,7 +193,7 @@ class DangerSpec(HeadSpec):
         unlabelled = self.n_hazards and (train["hazard"] == danger.NO_HAZARD).all()
         return super().review(train, val) + (["no training row has a hazard label"] if unlabelled else [])
 
-    def calibrated(self, logits: Tensors, targets: Arrays) -> Self:
+    def calibrated(self, logits: Tensors, targets: Targets) -> Self:
         """Put each cut-off that has a false-alarm rate just above that share of the calm clips."""
         calm = logits["clip_logit"].sigmoid().numpy()[self.class_of(targets) == 0]
 
@@ -173,9 +212,10 @@ class DangerSpec(HeadSpec):
         return {"danger": pa.array(clip), BAND: pa.array(BANDS).take(band)}
 
     def output_columns(self, logits: Tensors, table: pa.Table) -> dict[str, pa.Array]:
-        frames = logits["per_frame_logits"].sigmoid().numpy()
+        frames, lengths = logits["per_frame_logits"].sigmoid().numpy(), self.frame_counts(table)
+        inside = np.arange(frames.shape[1]) < lengths[:, None]
         columns = self.verdicts(logits)
-        columns["frame_danger"] = to_lists(frames, _frame_counts(table), self.inputs(table)[VALID])
+        columns["frame_danger"] = to_lists(frames[inside], lengths, _valid(table))
         if "hazard_logits" in logits:
             chances = logits["hazard_logits"].softmax(-1).numpy()
             columns |= {"hazard": pa.array(chances.argmax(1)), "hazard_probabilities": tensor_to_lists(chances)}
@@ -185,26 +225,33 @@ class DangerSpec(HeadSpec):
         return features[torch.arange(len(features)), inputs[VALID].int().argmax(1)].float()
 
     def assess(
-        self, scores: pa.Table, targets: Arrays, resamples: "Resamples", options: "MetricOptions"
+        self, scores: pa.Table, targets: Targets, resamples: "Resamples", options: "MetricOptions"
     ) -> "Assessment":
         from heads.metrics.danger import assess  # scoring must not pay for importing scikit-learn
 
         return assess(scores, targets, self.class_of(targets) == 1, resamples, options)
 
 
-def _frame_counts(table: pa.Table) -> Array:
-    return list_lengths(column_of(table, VALID), VALID)
+def _valid(table: pa.Table) -> Array:
+    """For every frame of prepared rows, end to end."""
+    flags: Array = column_of(table, VALID).flatten().to_numpy(zero_copy_only=False)
+    return flags
+
+
+def _null_is_no_event(table: pa.Table) -> bool:
+    """Unless the file has a second place where the label could be."""
+    return "tta" in table.column_names and "danger" not in table.column_names
 
 
 def _time_to_event(table: pa.Table, lengths: Array, valid: Array, problems: Problems) -> Array:
     if "frame_time" not in table.column_names:
         raise ColumnError(f"{EVENT_TIME} needs a frame_time column in the clips: each frame's time in seconds")
     times, _ = per_frame(table, "frame_time", lengths, problems)
-    problems.add((valid & ~np.isfinite(times)).any(1), "frame_time is missing for a valid frame")
+    problems.add(any_by_row(valid & ~np.isfinite(times), lengths), "frame_time is missing for a valid frame")
     try:
         event = column_of(table, EVENT_TIME).cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowException as error:
         raise ColumnError(f"{EVENT_TIME} must be in seconds, or empty for no event. {error}") from error
     # Rounded, so that fp32 frame times put the event's own frame at zero and not a hair before it.
-    seconds: Array = (event[:, None] - times).round(4)
+    seconds: Array = (np.repeat(event, lengths) - times).round(4)
     return seconds

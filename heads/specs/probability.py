@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 import torch
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 from torch.nn import functional as F
 
+from heads.labels import class_indexes
 from heads.probability import ProbabilityHead, ProbabilityHeadConfig, mean_of_first
-from heads.rows import Array, Arrays, ColumnError, Problems
+from heads.ragged import is_uniform, positions, starts_of
+from heads.rows import Array, ColumnError, Problems
 from heads.sequences import Sequences, column_of, value_counts
-from heads.specs.base import BAND, HeadSpec, Targets, Tensors, class_indexes
+from heads.specs.base import BAND, MAX_CLASSES, MAX_WIDTH, HeadSpec, Names, Tensors
+from heads.targets import Targets
 
 if TYPE_CHECKING:
     from heads.metrics.bootstrap import Assessment, MetricOptions, Resamples
@@ -38,21 +41,20 @@ class ProbabilitySpec(HeadSpec):
     shape_options = ("hidden_dim", "num_tx_positions", "class_list", "headline_class")
     inherited_options = ("name", "num_tx_positions", "mlp_hidden", "num_classes", "classes", "headline")
     gate_metric = "log_loss"
+    metric_names = (
+        *("auroc", "average_precision", "recall_at_5pct_fpr", "precision_at_k"),
+        *("log_loss", "brier", "calibration_error", "accuracy"),
+    )
 
     name: str = DEFAULTS.name
-    hidden_dim: int | None = Field(None, gt=0)
-    num_tx_positions: int = Field(DEFAULTS.num_tx_positions, gt=0)
-    mlp_hidden: int = Field(DEFAULTS.mlp_hidden, gt=0)
+    hidden_dim: int | None = Field(None, gt=0, le=MAX_WIDTH)
+    num_tx_positions: int = Field(DEFAULTS.num_tx_positions, gt=0, le=MAX_WIDTH)
+    mlp_hidden: int = Field(DEFAULTS.mlp_hidden, gt=0, le=MAX_WIDTH)
     dropout: float = Field(DEFAULTS.dropout, ge=0, lt=1)
-    num_classes: int | None = Field(None, ge=2)
-    classes: tuple[str, ...] | None = Field(None, min_length=2)
+    num_classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
+    classes: Names | None = Field(None, min_length=2, max_length=MAX_CLASSES)
     headline: str | None = None
     temperature: float | None = Field(None, gt=0)
-
-    @field_validator("classes", mode="before")
-    @classmethod
-    def _split_commas(cls, classes: Any) -> Any:
-        return [name.strip() for name in classes.split(",")] if isinstance(classes, str) else classes
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:
@@ -81,7 +83,7 @@ class ProbabilitySpec(HeadSpec):
         """Pool once. The result is fp32 whatever `dtype` asks: it is small, and the head computes in fp32."""
         if column == "pooled":
             problems.add(sequences.lengths > 1, "wrong shape: pooled must be one vector a row")
-            return table, sequences.padded(np.ones_like(sequences.lengths))[:, 0].float()
+            return table, sequences.first(np.ones_like(sequences.lengths)).padded()[:, 0].float()
         limit, given = self.num_tx_positions, np.full(len(table), np.nan)
         if "tx_length" in table.column_names:
             try:
@@ -93,19 +95,24 @@ class ProbabilitySpec(HeadSpec):
         problems.add(short & np.isnan(given), f"fewer than {limit} positions and no tx_length")
         problems.add(short, "tx_length is more than the row's positions")
         problems.add((counts < 1) | (counts != counts.round()), "tx_length is not a whole number from 1 up")
-        counts = np.where(problems.ok, counts, 1).astype(np.int64)
-        return table, mean_of_first(sequences.padded(counts), torch.from_numpy(counts))
+        return table, _pooled(sequences, np.where(problems.ok, counts, sequences.lengths > 0).astype(np.int64))
+
+    def inputs_given(self, column: str, present: Sequence[str]) -> dict[str, bool]:
+        """Rows that are pooled already need no tx_length."""
+        return {} if column == "pooled" and "tx_length" not in present else super().inputs_given(column, present)
 
     def targets(self, table: pa.Table, problems: Problems) -> Targets:
         labels = np.full(len(table), -1)
         if "label" in table.column_names:
-            labels = class_indexes(table, "label", self.class_list, problems)
+            labels = class_indexes(
+                table, "label", self.class_list, problems, self.class_list.index(self.headline_class)
+            )
         return Targets({"label": labels}, labels >= 0)
 
     def class_names(self) -> Sequence[str]:
         return self.class_list
 
-    def class_of(self, targets: Arrays) -> Array:
+    def class_of(self, targets: Targets) -> Array:
         return targets["label"]
 
     def label_balance(self, table: pa.Table) -> dict[str, int]:
@@ -132,7 +139,7 @@ class ProbabilitySpec(HeadSpec):
     def loss_sums(self, logits: Tensors, targets: Tensors) -> Tensor:
         return F.cross_entropy(logits["logits"], targets["label"], reduction="none")[:, None]
 
-    def review(self, train: Arrays, val: Arrays) -> list[str]:
+    def review(self, train: Targets, val: Targets) -> list[str]:
         if self.class_list.index(self.headline_class) not in train["label"]:
             raise ColumnError(
                 f"no training row has the headline class, {self.headline_class}; if the classes are not "
@@ -140,7 +147,7 @@ class ProbabilitySpec(HeadSpec):
             )
         return super().review(train, val)
 
-    def calibrated(self, logits: Tensors, targets: Arrays) -> Self:
+    def calibrated(self, logits: Tensors, targets: Targets) -> Self:
         """Fit the temperature that minimises log loss, unless the user set one."""
         from scipy.optimize import minimize_scalar
 
@@ -163,9 +170,17 @@ class ProbabilitySpec(HeadSpec):
         return self.verdicts(logits) | {f"p_{name}": pa.array(chance) for name, chance in by_class}
 
     def assess(
-        self, scores: pa.Table, targets: Arrays, resamples: "Resamples", options: "MetricOptions"
+        self, scores: pa.Table, targets: Targets, resamples: "Resamples", options: "MetricOptions"
     ) -> "Assessment":
         from heads.metrics.probability import assess  # scoring must not pay for importing scikit-learn
 
         chances = np.stack([scores[f"p_{name}"].to_numpy() for name in self.class_list], axis=1)
         return assess(chances, targets["label"], self.class_list, self.headline_class, resamples, options)
+
+
+def _pooled(sequences: Sequences, counts: Array) -> Tensor:
+    """The mean of each row's first `counts` vectors, with no padding."""
+    if is_uniform(sequences.lengths):
+        return mean_of_first(sequences.padded(), torch.from_numpy(counts))
+    wanted = torch.from_numpy(positions(starts_of(sequences.lengths), counts))
+    return F.embedding_bag(wanted, sequences.values.float(), torch.from_numpy(starts_of(counts)), mode="mean")

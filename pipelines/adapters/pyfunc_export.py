@@ -8,11 +8,10 @@ import pyarrow as pa
 
 import heads
 from heads.scorer import Scorer
-from heads.specs import HeadSpec
 from pipelines.data.bundle import Bundle
 
 BUNDLE_PATH = "artifacts/head"
-REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "torch")
+REQUIREMENTS = ("mlflow", "numpy", "pandas", "pyarrow", "pydantic", "safetensors", "torch", "xxhash")
 
 
 def export(bundle: Bundle, scratch: Path) -> Path:
@@ -27,17 +26,17 @@ def export(bundle: Bundle, scratch: Path) -> Path:
         python_model=str(Path(__file__).with_name("pyfunc_model.py")),
         artifacts={"head": str(files)},
         code_paths=[str(Path(heads.__file__).parent)],
-        signature=_signature(spec, Scorer(bundle.model, "fp32").score_columns().schema),
+        signature=_signature(Scorer(bundle.model, "fp32").score_columns().schema),
         pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in REQUIREMENTS],
         metadata={"head": spec.kind, "feature_width": spec.width, "backbone": bundle.model.backbone},
     )
     return exported
 
 
-def _signature(spec: HeadSpec, outputs: pa.Schema) -> Any:
-    """Inputs are untyped: MLflow can't mark a tensor optional, and checks typed lists one number at a time."""
+def _signature(outputs: pa.Schema) -> Any:
+    """No inputs are declared: MLflow would drop a mask that is spelt otherwise, and the padding would be scored."""
     from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
+    from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
     def kind(arrow: pa.DataType) -> Any:
         if pa.types.is_list(arrow):
@@ -50,6 +49,4 @@ def _signature(spec: HeadSpec, outputs: pa.Schema) -> Any:
             else DataType.string
         )
 
-    names = [*spec.feature_columns, *spec.input_columns, spec.id_column, *filter(None, [spec.date_column])]
-    inputs = [ColSpec(AnyType(), name, required=[name] == list(spec.feature_columns)) for name in names]
-    return ModelSignature(Schema(list(inputs)), Schema([ColSpec(kind(field.type), field.name) for field in outputs]))
+    return ModelSignature(outputs=Schema([ColSpec(kind(field.type), field.name) for field in outputs]))

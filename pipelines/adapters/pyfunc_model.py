@@ -1,5 +1,8 @@
 """The registered model as MLflow runs it. This file is copied into each version, and needs `heads` alone."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 import pyarrow as pa
 from mlflow.exceptions import MlflowException
@@ -17,15 +20,17 @@ class RiskHead(PythonModel):
         self.scorer = Scorer(Model.load(context.artifacts["head"]), "fp32")
 
     def predict(self, context: PythonModelContext, model_input: pd.DataFrame, params: None = None) -> pd.DataFrame:  # type: ignore[override]
+        """Whatever the hint says, MLflow passes on what it is given: a frame, a dict of columns, or records."""
+        columns: Any = model_input if isinstance(model_input, Mapping | pd.DataFrame) else pd.DataFrame(model_input)
         try:
-            scores = self.scorer.score_columns(**{name: model_input[name] for name in model_input.columns})
+            scores = self.scorer.score_columns(**{str(name): columns[name] for name in columns})
         except ColumnError as error:  # the server hides the message of any other exception
             raise MlflowException.invalid_parameter_value(str(error)) from error
         frame = scores.to_pandas()
         for field in scores.schema:
             if pa.types.is_list(field.type):  # as Python lists, whose nulls reach JSON as null and not as NaN
                 frame[field.name] = scores[field.name].to_pylist()
-        return frame.set_axis(model_input.index) if len(frame) else frame
+        return frame.set_axis(columns.index) if len(frame) and isinstance(columns, pd.DataFrame) else frame
 
 
 set_model(RiskHead())

@@ -5,8 +5,8 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,15 @@ from mlflow.exceptions import MlflowException
 
 from pipelines.adapters.pyfunc_export import BUNDLE_PATH, export
 from pipelines.adapters.tracking import Run
-from pipelines.base.errors import UsageError, did_you_mean
+from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.model_ref import CHALLENGER, CHAMPION, NAME, ModelRef
-from pipelines.data.bundle import Bundle
+from pipelines.data.bundle import REPLACE_IT, SEEN_FILE, Bundle, checksums_in, load_seen, save_seen
+from pipelines.data.seen import SeenRows
 
 IDENTITY_TAG = "riskheads.identity"
+REQUEST_TAG = "riskheads.request"  # the last request that this version answered
+CHECKSUMS_TAG = "riskheads.checksums"
+SEEN_TAG, SEEN_FOLDER = "riskheads.seen", "seen"  # version 1 has no such tag, and its seen rows are in the bundle
 SUMMARY_TAG = "riskheads.summary"
 MOVE_TAG = "riskheads.move."
 
@@ -69,6 +73,7 @@ class Registry:
         self._client = store.client
         # Versions never change, and a night asks for the same champion and challenger at several steps.
         self._download = lru_cache(maxsize=2)(self._fetch)
+        self._seen_rows = lru_cache(maxsize=2)(self._fetch_seen)
 
     @mlflow_errors()
     def names(self) -> list[str]:
@@ -125,25 +130,100 @@ class Registry:
             raise UsageError(f"{version} was not made by riskheads.", "Adopt its weights with `riskheads register`.")
         return self._download(version.name, version.number)
 
+    def readable(self, version: Version) -> Bundle | None:
+        """None if its files are gone or damaged, or were never ours."""
+        with suppress(DataError, UsageError):
+            return self.download(version)
+        return None
+
+    @mlflow_errors()
+    def seen_rows(self, version: Version) -> SeenRows:
+        return self._seen_rows(version.name, version.number)
+
     def _fetch(self, name: str, number: int) -> Bundle:
-        source = self._client.get_model_version_download_uri(name, str(number))
+        entry = self._client.get_model_version(name, str(number))
+        expected = json.loads(entry.tags.get(CHECKSUMS_TAG, "{}"))
+        with self._downloaded(entry, f"{self._source(entry)}/{BUNDLE_PATH}") as folder:
+            bundle = Bundle.load(folder, ModelRef(name, number), expected)
+            if not expected:  # stored without checksums: from now on, at least, damage shows
+                with suppress(MlflowException):
+                    self._client.set_model_version_tag(
+                        name, str(number), CHECKSUMS_TAG, json.dumps(checksums_in(folder))
+                    )
+        backbone = bundle.model.backbone or self.champions_backbone(name, before=number)
+        return replace(bundle, model=replace(bundle.model, backbone=backbone))
+
+    def _fetch_seen(self, name: str, number: int) -> SeenRows:
+        entry = self._client.get_model_version(name, str(number))
+        source, is_apart = self._source(entry), SEEN_TAG in entry.tags
+        uri = f"{source.rpartition('/')[0]}/{SEEN_FOLDER}" if is_apart else f"{source}/{BUNDLE_PATH}"
+        with self._downloaded(entry, f"{uri}/{SEEN_FILE}") as folder:
+            expected = json.loads(entry.tags.get(CHECKSUMS_TAG, "{}"))
+            return load_seen(folder, ModelRef(name, number), expected, as_spelt=not is_apart)
+
+    def _source(self, entry: Any) -> str:
+        return str(self._client.get_model_version_download_uri(entry.name, str(entry.version)))
+
+    @contextmanager
+    def _downloaded(self, entry: Any, uri: str) -> Iterator[Path]:
+        """The folder that holds the file, or the files, at `uri`."""
         with tempfile.TemporaryDirectory() as folder:
-            files = mlflow.artifacts.download_artifacts(f"{source}/{BUNDLE_PATH}", dst_path=folder)
-            return Bundle.load(Path(files), ModelRef(name, number))
+            try:
+                found = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
+            except (MlflowException, OSError) as error:
+                parent, _, name = uri.rpartition("/")
+                if any(Path(file.path).name == name for file in mlflow.artifacts.list_artifacts(parent)):
+                    raise
+                raise DataError(
+                    f"The files of {entry.name}/{entry.version} are gone from {uri}, as after `mlflow gc` of its run.",
+                    REPLACE_IT,
+                ) from error
+            yield found if found.is_dir() else found.parent
+
+    def champions_backbone(self, name: str, before: int | None = None) -> str | None:
+        """The tag of the latest champion that has one. A later version without a tag takes that."""
+        numbers = [move["to"] for move in self.moves(name)] + list(filter(None, [self.aliases(name).get(CHAMPION)]))
+        if not (numbers := [number for number in numbers if before is None or number < before]):
+            return None
+        tags = {version.number: version.summary.get("backbone") for version in self.versions(name)}
+        return next(filter(None, map(tags.get, reversed(numbers))), None)
 
     @mlflow_errors()
     def find(self, name: str, identity: str) -> Version | None:
-        found = self._client.search_model_versions(f"name = '{name}' and tags.`{IDENTITY_TAG}` = '{identity}'")
-        return _version(found[0]) if found else None
+        """The version that was made from the same things, if its files are still sound."""
+        for tag in (IDENTITY_TAG, REQUEST_TAG):
+            found = self._client.search_model_versions(f"name = '{name}' and tags.`{tag}` = '{identity}'")
+            for version in map(_version, found):
+                with suppress(DataError):
+                    self.download(version)
+                    self.seen_rows(version)
+                    return version
+        return None
 
     @mlflow_errors()
-    def add(self, name: str, bundle: Bundle, run: Run, identity: str, summary: dict[str, Any]) -> Version:
-        with tempfile.TemporaryDirectory() as folder:
-            source = run.log_folder("model", export(bundle, Path(folder)))
+    def also_known_as(self, version: Version, identity: str) -> None:
+        self._client.set_model_version_tag(version.name, str(version.number), REQUEST_TAG, identity)
+
+    @mlflow_errors()
+    def add(
+        self, name: str, bundle: Bundle, seen: SeenRows, run: Run, identity: str, summary: dict[str, Any]
+    ) -> Version:
+        with tempfile.TemporaryDirectory() as scratch:
+            model, seen_folder = export(bundle, Path(scratch)), Path(scratch, SEEN_FOLDER)
+            seen_folder.mkdir()
+            save_seen(seen, seen_folder)
+            checksums = checksums_in(model / BUNDLE_PATH) | checksums_in(seen_folder)
+            run.log_folder(SEEN_FOLDER, seen_folder)
+            source = run.log_folder("model", model)
         with _unless("RESOURCE_ALREADY_EXISTS"):
             self._client.create_registered_model(name)
         described = {"head": bundle.model.spec.kind, "backbone": bundle.model.backbone} | summary
-        tags = {IDENTITY_TAG: identity, SUMMARY_TAG: json.dumps(described)}
+        tags = {
+            IDENTITY_TAG: identity,
+            SUMMARY_TAG: json.dumps(described),
+            CHECKSUMS_TAG: json.dumps(checksums),
+            SEEN_TAG: SEEN_FOLDER,
+        }
         return _version(self._client.create_model_version(name, source, run.id, tags))
 
     @mlflow_errors()

@@ -6,11 +6,13 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from pipelines.base.errors import UsageError, require_known_format
+from heads.checksums import DamagedError, UnknownFormatError, sealed, unsealed
+from pipelines.base.errors import DataError, UsageError
+from pipelines.base.sealed import read_derived
 from pipelines.base.storage import DAY, STAGED_NAME, Location, age
 
 FORMAT_VERSION = 1
-MARKER = "workspace.json"
+MARKER, LAST_START = "workspace.json", "last_start.json"
 KEEP_DAYS = 14
 PRUNED = ("scratch", "rejected", "reports", "training")
 # Everything that we put in those folders and among the logs has such a name; anything else there is not ours.
@@ -26,15 +28,32 @@ class Workspace:
         if self.root.info().is_file:
             raise UsageError(f"The workspace {self.root} is a file.", "Give --workspace a folder.")
         taken = [name for name in (*PRUNED, "mlflow", "scores", "nights") if (self.root / name).exists()]
-        if found := marker.read_json():
-            require_known_format(f"The workspace {self.root}", found["format_version"], FORMAT_VERSION)
-        elif taken:
-            raise UsageError(
-                f"{self.root} is not a workspace, and has a {taken[0]} folder that riskheads did not make.",
-                "Give --workspace a folder of its own.",
-            )
-        else:
-            marker.write_json({"format_version": FORMAT_VERSION})
+        try:
+            unsealed(marker.read(), FORMAT_VERSION)
+        except UnknownFormatError as error:
+            raise DataError(
+                f"Can't open the workspace {self.root}: {error}.",
+                f"Upgrade riskheads. If no later release has used it, {marker} is damaged: make it an empty file.",
+            ) from error
+        except (FileNotFoundError, DamagedError) as error:
+            if taken and isinstance(error, FileNotFoundError):
+                raise UsageError(
+                    f"{self.root} is not a workspace, and has a {taken[0]} folder that riskheads did not make.",
+                    "Give --workspace a folder of its own.",
+                ) from None
+            marker.write(sealed({}, FORMAT_VERSION))
+
+    def next_in_line(self, after: int) -> int:
+        """A number above `after` and all those given before, even by a machine whose clock is ahead of this one's."""
+        file = self.root / LAST_START
+        last = read_derived(file, FORMAT_VERSION) or {}
+        number: int = max(time.time_ns(), after + 1, last.get("number", 0) + 1)
+        file.write(sealed({"number": number}, FORMAT_VERSION))
+        return number
+
+    @property
+    def publishing_lock(self) -> Location:
+        return self.root / "publishing.lock"
 
     @property
     def mlflow(self) -> Location:
@@ -55,8 +74,13 @@ class Workspace:
     def saved_scores(self, model_name: str) -> Location:
         return self.root / "scores" / model_name
 
-    def rejected(self, identity: str) -> Location:
-        return self.root / "rejected" / f"{identity}.parquet"
+    def rejected(self, identity: str, kept_in: Location | None = None, stage: str = "") -> Location:
+        """In a folder that is pruned, unless they are to be `kept_in` another."""
+        return (
+            kept_in / f"rejected-{stage}-{identity}.parquet"
+            if kept_in
+            else self.root / "rejected" / f"{identity}.parquet"
+        )
 
     def report(self, model_name: str, run_id: str) -> Location:
         return self.root / "reports" / f"{model_name}-{run_id}.html"
@@ -66,7 +90,8 @@ class Workspace:
 
     def prune(self) -> None:
         """Delete what nothing has touched for KEEP_DAYS. Nights and models stay; scores prune themselves."""
-        now = time.time()
+        started = (self.root / LAST_START).info()
+        now = started.mtime_ns / 1e9 if started.is_file else time.time()  # this machine's clock may be days off
         for folder in (self.logs, *(self.root / name for name in PRUNED)):
             for info in folder.entries():
                 staged, entry = STAGED_NAME.fullmatch(info.base_name), folder.at(info.path)

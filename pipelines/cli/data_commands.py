@@ -1,4 +1,4 @@
-"""The commands that go through features: import, inspect and score."""
+"""The commands that go through features: import, inspect, score and forget."""
 
 from typing import Annotated, Literal
 
@@ -18,6 +18,10 @@ def import_(
     sources: Annotated[list[str], Argument(metavar="SOURCE...", help="Files, folders, globs or URIs")],
     to: Annotated[str, Option(metavar="CACHE", help="The cache to add to")],
     dtype: Annotated[str | None, Option(metavar="bf16|fp16|fp32", help="By default, the source's own")] = None,
+    on_overwrite: Annotated[
+        Literal["add", "replace"] | None,
+        Option(help="Whether a changed file adds to its earlier rows or replaces them"),
+    ] = None,
     overrides: o.Set = None,
     workers: o.Workers = None,
 ) -> Result:
@@ -25,11 +29,25 @@ def import_(
     session = terminal.session()
     from pipelines.data.read_options import torch_dtype
     from pipelines.data.specs import make_spec
-    from pipelines.stages.importing import import_sources
+    from pipelines.stages.importing import ImportRequest, import_sources
 
     spec, places = make_spec(head, o.head_options(overrides)), [Location.of(source) for source in sources]
     read, count = reading.options(), Workers.parse(workers)
-    return import_sources(session, spec, places, Location.of(to), read, torch_dtype(dtype), count)
+    request = ImportRequest(spec, places, Location.of(to), read, torch_dtype(dtype), count, on_overwrite)
+    return import_sources(session, request)
+
+
+def forget(
+    terminal: Terminal,
+    cache: Annotated[str, Argument(metavar="CACHE")],
+    source: Annotated[
+        list[str], Option(metavar="NAME", help="A file or folder that was imported, or a writer's source")
+    ],
+) -> Result:
+    """Take sources out of a cache. A file stays out until it changes."""
+    from pipelines.stages.forgetting import forget
+
+    return forget(Location.of(cache), source)
 
 
 def inspect(
@@ -39,12 +57,13 @@ def inspect(
     overrides: o.Set = None,
     shape: o.Shape = None,
     column: o.Column = None,
+    timezone: o.Timezone = None,
 ) -> Result:
     """Read every row, and show counts, shapes, dtypes, label balance and problems."""
     session = terminal.session()
     from pipelines.stages.inspecting import inspect
 
-    read = o.Reading(shape=shape, column=column, max_rejects=1).options()
+    read = o.Reading(shape=shape, column=column, max_rejects=1, timezone=timezone).options()
     return inspect(session, Location.of(data), head, o.head_options(overrides), read)
 
 
@@ -59,13 +78,17 @@ def score(
     keep: Annotated[list[str] | None, Option(metavar="COLUMN", help="An input column to copy into the scores")] = None,
     summary: Annotated[bool, o.flag("--summary", "Add perception_summary")] = False,
     on_drift: Annotated[Literal["warn", "block"], Option(help="block publishes nothing that has drifted")] = "warn",
+    accept_drift: o.AcceptDrift = False,
     workers: o.Workers = None,
 ) -> Result:
     """Score whatever is new, and publish the whole result."""
     session = terminal.session()
+    from pipelines.stages.output import place_in_line
     from pipelines.stages.scoring import ScoreRequest, score
     from pipelines.workers.part_scorer import ScoreOptions
 
     options = ScoreOptions(precision, tuple(dict.fromkeys(keep or ())), summary, reading.options())
-    request = ScoreRequest(Location.of(data), Location.of(to), options, rescore, Workers.parse(workers), on_drift)
-    return score(session, session.registry.resolve(ModelRef.parse(model)), request)
+    places, count = (Location.of(data), Location.of(to)), Workers.parse(workers)
+    request = ScoreRequest(*places, options, rescore, count, on_drift, accept_drift)
+    started = place_in_line(session.workspace, request.out)
+    return score(session, session.registry.resolve(ModelRef.parse(model)), request, started)

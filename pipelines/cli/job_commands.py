@@ -29,6 +29,7 @@ def nightly(
     ] = None,
     replace: Annotated[bool, o.flag("--replace", "Replace a night that another model published")] = False,
     dry_run: Annotated[bool, o.flag("--dry-run", "Check everything, and stop")] = False,
+    accept_drift: o.AcceptDrift = False,
 ) -> Result:
     """Import, retrain, promote, score and publish, for every model in CONFIG."""
     from pipelines.jobs.nightly_config import NightlyConfig, parse_date, today
@@ -37,7 +38,7 @@ def nightly(
     session = terminal.session(Location.of(settings.workspace, config.parent) if settings.workspace else None)
     from pipelines.jobs.nightly import nightly
 
-    return nightly(session, settings, config.parent, night, replace, dry_run)
+    return nightly(session, settings, config.parent, night, replace, dry_run, accept_drift)
 
 
 def submit(
@@ -58,7 +59,7 @@ def submit(
     paths = [path for value in values if value for path in ([value] if isinstance(value, str) else value)]
     line = [*arguments, "--json"] if as_json and not given["as_json"] else arguments
     config = Path(given["config"]) if given.get("config") else None
-    repeats = bool(given.get("replace") or given.get("dry_run"))
+    repeats = bool(given.get("replace") or given.get("dry_run") or given.get("accept_drift"))
 
     def run() -> Result:
         from pipelines.jobs.submit import Command, submit

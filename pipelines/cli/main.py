@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 app.command()(as_command(job_commands.demo, show.demo))
 app.command("import")(as_command(data_commands.import_, show.facts))
+app.command()(as_command(data_commands.forget, show.facts))
 app.command()(as_command(data_commands.inspect, show.inspection))
 app.command()(as_command(model_commands.train, show.facts))
 app.command()(as_command(model_commands.register, show.facts))

@@ -43,14 +43,21 @@ def register(
     head: o.Head,
     weights: Annotated[str, Argument(metavar="WEIGHTS", help="A .safetensors or .pt state dict")],
     name: o.Name,
+    trained_on: Annotated[
+        str | None, Option(metavar="DATA", help="Its training and validation rows, for evaluations to leave out")
+    ] = None,
     overrides: o.Set = None,
     backbone: o.Backbone = None,
+    shape: o.Shape = None,
+    column: o.Column = None,
+    timezone: o.Timezone = None,
 ) -> Result:
     """Adopt weights that you already have, as NAME@challenger."""
     session = terminal.session()
     from pipelines.stages.registering import register
 
-    return register(session, head, Location.of(weights), name, backbone, o.head_options(overrides))
+    options, read = o.head_options(overrides), o.Reading(shape=shape, column=column, timezone=timezone).options()
+    return register(session, head, Location.of(weights), name, backbone, options, _optional(trained_on), read)
 
 
 def evaluate(
@@ -85,6 +92,7 @@ def promote(
     model: o.Model,
     on: Annotated[str | None, Option(metavar="DATA", help="Labelled rows to compare it with the champion on")] = None,
     force: Annotated[bool, o.flag("--force", "Promote without a comparison")] = False,
+    unseen: Annotated[bool, o.flag("--unseen", "State that an adopted model was trained on none of DATA")] = False,
     labels: o.Labels = None,
     metric: Annotated[
         str | None, Option(metavar="NAME", help="By default log_loss, or average_precision for danger")
@@ -106,19 +114,23 @@ def promote(
     if on is not None:
         options = ScoreOptions(read=reading.options())
         request = EvaluateRequest(Location.of(on), _optional(labels), options=options, workers=Workers.parse(workers))
-    return promote(session, session.registry.resolve(ModelRef.parse(model, CHALLENGER)), request, confidence, metric)
+    challenger = session.registry.resolve(ModelRef.parse(model, CHALLENGER))
+    return promote(session, challenger, request, confidence, metric, unseen)
 
 
 def rollback(
     terminal: Terminal,
     name: Annotated[str, Argument(metavar="NAME")],
-    to: Annotated[int | None, Option(min=1, metavar="VERSION", help="By default, the champion before this one")] = None,
+    to: Annotated[
+        str | None, Option(metavar="VERSION", help="2 or NAME/2. By default, the champion before this one")
+    ] = None,
 ) -> Result:
     """Restore an earlier champion, and suspend nightly promotion."""
     session = terminal.session()
     from pipelines.stages.promoting import rollback
 
-    return rollback(session, checked_name(name), to)
+    target = None if to is None else ModelRef.parse(f"{checked_name(name)}/{to}" if to.isdigit() else to)
+    return rollback(session, checked_name(name), target)
 
 
 def models(terminal: Terminal, name: Annotated[str | None, Argument(metavar="NAME")] = None) -> Result:

@@ -35,6 +35,11 @@ Shape = Annotated[str | None, Option(metavar="T,D", help="One row's shape, for f
 Column = Annotated[
     list[str] | None, Option(metavar="OURS=THEIRS", help="Your name for a column", rich_help_panel=INPUT)
 ]
+Timezone = Annotated[
+    str | None,
+    Option(metavar="ZONE", help="Whose dates as_of stands for, such as Europe/Berlin", rich_help_panel=INPUT),
+]
+AcceptDrift = Annotated[bool, flag("--accept-drift", "Accept the rows that have drifted, now and in later runs")]
 MaxRejects = Annotated[
     float, Option(min=0, max=1, metavar="SHARE", help="Fail past this share of bad rows", rich_help_panel=INPUT)
 ]
@@ -57,12 +62,13 @@ class Reading:
     shape: Shape = None
     column: Column = None
     max_rejects: MaxRejects = MAX_REJECTS
+    timezone: Timezone = None
 
     def options(self) -> "ReadOptions":
         from pipelines.data.read_options import ReadOptions
 
         return ReadOptions.parse(
-            split_pairs(self.column or [], "--column"), self.shape, self.backbone, self.max_rejects
+            split_pairs(self.column or [], "--column"), self.shape, self.backbone, self.max_rejects, self.timezone
         )
 
 

@@ -1,78 +1,41 @@
 """A cache: immutable data files, and commit records that say which of their rows are live.
 
-A record lists sources and the row spans that each one has. For every source the latest record wins,
-so writers need no lock, and a record, written last, both adds rows and retires those they replace.
+Each record is numbered after the last one that its writer could see, and for every source the latest record wins.
+So writers need no lock and no clock, and a record, written last, both adds rows and retires those they replace.
 """
 
 import re
-import time
 import uuid
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
 
-from pipelines.base.errors import DataError, UsageError, require_known_format
+from heads.checksums import VERSION, DamagedError, UnknownFormatError, sealed, unsealed
+from pipelines.base.errors import DataError, RiskheadsError, UsageError
+from pipelines.base.locks import exclusive
+from pipelines.base.sealed import RecordFolder
 from pipelines.base.storage import DAY, STAGED_NAME, Location, age, in_threads
 from pipelines.data.cache_file import FORMAT_VERSION
-from pipelines.data.part import Part, reading
+from pipelines.data.cache_record import Layout, Record, Span, merged
+from pipelines.data.part import Part
 
 RECORDS = "_riskheads"
 DATA_FILE = re.compile(r"rows-[0-9a-f]{32}\.parquet")
+COMMIT_NAME = re.compile(r"(\d{20})-\w+\.json")
 # Retired and uncommitted files stay this long, for the readers and writers that are still at work.
 GRACE_SECONDS = 3 * DAY
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What all the rows of a cache have in common."""
-
-    head: str
-    width: int
-    backbone: str | None
-    options: dict[str, Any]
-
-    def __str__(self) -> str:
-        options = "".join(f", {name}={value}" for name, value in self.options.items())
-        return f"{self.head} features {self.width} wide, backbone {self.backbone or 'untagged'}{options}"
-
-
-def joined_content(*digests: str) -> str:
-    """A sum, so that it doesn't matter how a source's batches were shared among tasks."""
-    return f"{sum(int(text or '0', 16) for text in digests) % 2**128:032x}"
-
-
-@dataclass
-class Record:
-    """`files` maps a name to its digest, rows and bytes.
-
-    `sources` maps a name to its fingerprint, the digest of its content, and its [file, start, stop] spans.
-    """
-
-    files: dict[str, dict[str, Any]] = field(default_factory=dict)
-    sources: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-    def add_source(self, name: str, fingerprint: str) -> dict[str, Any]:
-        return self.sources.setdefault(name, {"fingerprint": fingerprint, "content": "", "spans": []})
-
-    @classmethod
-    def joined(cls, records: Iterable[Self]) -> Self:
-        whole = cls()
-        for record in records:
-            whole.files |= record.files
-            for name, source in record.sources.items():
-                entry = whole.add_source(name, source["fingerprint"])
-                entry["spans"] += source["spans"]
-                entry["content"] = joined_content(entry["content"], source["content"])
-        return whole
 
 
 class Cache:
     def __init__(self, root: Location) -> None:
         self.root = root
         self.pending = root / RECORDS / "pending"
-        self._commits = root / RECORDS / "commits"
+        self._commits = RecordFolder(root / RECORDS / "commits", FORMAT_VERSION)
         self._header = root / RECORDS / "layout.json"
-        self._latest = 0
+        self._read_so_far: dict[str, tuple[Layout, Record]] = {}  # records never change
+
+    def __reduce__(self) -> tuple[type["Cache"], tuple[Location]]:
+        return Cache, (self.root,)  # a worker needs none of the records
 
     def new_file(self) -> Location:
         return self.root / f"rows-{uuid.uuid4().hex}.parquet"
@@ -89,94 +52,139 @@ class Cache:
             raise UsageError(f"{self.root} is not a cache, and holds {strays[0]}.", "Use a new or empty folder.")
         marker.write(b"riskheads keeps the records of this cache here. Without them it has no rows.\n")
 
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """For a commit that is worked out from the rows that are there."""
+        with exclusive(self.root / RECORDS / "lock"):
+            yield
+
     def layout(self) -> Layout | None:
-        return None if (header := self._read(self._header)) is None else Layout(**header["layout"])
+        """None until the first commit."""
+        self._header_version()
+        return next((found[0] for name in self._names() if (found := self._read(name))), None)
 
     def require(self, layout: Layout) -> None:
-        if (held := self.layout()) not in (None, layout):
+        self._require_same(self.layout(), layout)
+
+    def _require_same(self, held: Layout | None, layout: Layout) -> None:
+        if held not in (None, layout):
             raise DataError(
                 f"The cache {self.root} holds {held}; these are {layout}.",
                 "Features that differ don't mix: check --backbone and the source, or use another cache.",
             )
 
     def commit(self, layout: Layout, record: Record) -> None:
-        stamp = {"format_version": FORMAT_VERSION, "layout": asdict(layout)}
-        if self.layout() is None:
-            self._header.write_json(stamp)
-        self.require(layout)
-        order = max(time.time_ns(), self._latest + 1)  # later than all that we read, whatever the clocks say
-        (self._commits / f"{order:020d}-{uuid.uuid4().hex[:8]}.json").write_json(stamp | vars(record))
-        swept = self.root / RECORDS / "swept"
-        if not swept.exists() or age(swept.info(), time.time()) > DAY:  # it reads every record, so once a day
-            swept.write(b"\n")
-            self.collect_garbage()
+        names = self._names()
+        self._require_same(next((found[0] for name in names if (found := self._read(name))), None), layout)
+        files = [self.root / name for name in record.files]
+        if not all(in_threads(Location.exists, files)):
+            raise RiskheadsError(f"Files written to {self.root} were deleted before the commit.", "Write them again.")
+        if self._header_version() != FORMAT_VERSION:  # an earlier release must refuse the cache from here on
+            self._header.write(sealed({"layout": asdict(layout)}, FORMAT_VERSION))
+        name = f"{_order(names[-1]) + 1 if names else 1:020d}-{uuid.uuid4().hex[:8]}.json"
+        self._commits.write(name, {"layout": asdict(layout), **record.to_json()})
+        if not names:
+            self._withdraw_if_rivalled(name, layout)
+        self._sweep_if_due((self._commits.folder / name).info().mtime_ns / 1e9)
 
-    def _read(self, file: Location) -> Any:
-        with reading(file, ValueError):
-            content = file.read_json()
-        if content:
-            require_known_format(f"The cache {self.root}", content["format_version"], FORMAT_VERSION)
-        return content
+    def _withdraw_if_rivalled(self, name: str, layout: Layout) -> None:
+        """Two different jobs may begin one cache at once."""
+        for other in self._names():
+            if (found := self._read(other)) and found[0] != layout:
+                self._commits.delete(name)
+                self._require_same(found[0], layout)
+
+    def _header_version(self) -> int | None:
+        """The header repeats what the records say, so only a later format in it matters."""
+        try:
+            with suppress(FileNotFoundError, DamagedError):
+                return int(unsealed(self._header.read(), FORMAT_VERSION)[VERSION])
+        except UnknownFormatError as error:
+            raise DataError(
+                f"Can't open the cache {self.root}: {error}.",
+                f"Upgrade riskheads. If no later release has written to it, delete {self._header}, which is damaged.",
+            ) from error
+        return None
+
+    def _names(self) -> list[str]:
+        return [name for name in self._commits.modified() if COMMIT_NAME.fullmatch(name)]
+
+    def _read(self, name: str) -> tuple[Layout, Record] | None:
+        """None if it has just been collected."""
+        if name in self._read_so_far:
+            return self._read_so_far[name]
+        try:
+            if not (stored := self._commits.read(name)):
+                return None
+            layout, record = Layout(**stored["layout"]), Record.from_json(stored, _order(name))
+            if stored[VERSION] == 1:
+                record.require_whole_files()
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            upgrade = "Upgrade riskheads, if a later release wrote it. " * isinstance(error, UnknownFormatError)
+            raise DataError(
+                f"Can't read the commit record {self._commits.folder / name}: {error}.",
+                f"{upgrade}If it is damaged, restore it from a backup, or import the sources into a new cache.",
+            ) from error
+        self._read_so_far[name] = layout, record
+        return layout, record
 
     def _records(self) -> dict[str, Record]:
         """Oldest first."""
-        names = [name for name in self._commits.files() if re.fullmatch(r"\d{20}-\w+\.json", name)]
-        layout, records = self.layout(), {}
-        for name, content in zip(names, in_threads(lambda name: self._read(self._commits / name), names), strict=True):
-            if content and Layout(**content["layout"]) != layout:
+        names, records, first = self._names(), {}, None
+        for name, found in zip(names, in_threads(self._read, names), strict=True):
+            if not found:
+                continue
+            layout, records[name] = found
+            if layout != (first := first or layout):
                 raise DataError(
-                    f"{self._commits / name} adds {Layout(**content['layout'])} to a cache of {layout}.",
-                    "Two different jobs began this cache at once. Delete that record.",
+                    f"{self._commits.folder / name} adds {layout} to a cache of {first}.",
+                    "Import the sources into a new cache, with one backbone and one set of options.",
                 )
-            if content:
-                records[name] = Record(content["files"], content["sources"])
-                self._latest = int(name[:20])
         return records
 
     def live(self) -> Record:
-        return _live(self._records().values())
+        return Record.replayed(self._records().values())
 
-    def intact_sources(self) -> dict[str, dict[str, Any]]:
+    def intact(self) -> Record:
         """A source that has lost a data file counts as never imported, so that importing it repairs the cache."""
-        present, sources = self.root.files(), self.live().sources
-        return {name: entry for name, entry in sources.items() if all(span[0] in present for span in entry["spans"])}
-
-    def superseding(self, record: Record, is_gone: Callable[[str], bool]) -> Record:
-        """`record`, also retiring the sources that have moved: it brings their very rows, and they are gone."""
-        contents = {entry["content"] for entry in record.sources.values() if entry["spans"]}
-        twins = {name: entry for name, entry in self.live().sources.items() if entry["content"] in contents}
-        # With no fingerprint, a source that comes back is imported again.
-        retired = {name: {"fingerprint": "", "content": "", "spans": []} for name in twins if is_gone(name)}
-        return Record(record.files, retired | record.sources)
+        live = self.live()
+        lost = live.files.keys() - self.root.files().keys()
+        whole = {name: one for name, one in live.sources.items() if lost.isdisjoint(span.file for span in one.spans)}
+        return Record.replayed([Record(live.files, whole)])
 
     def parts(self) -> list[Part]:
         """The live rows, in an order that doesn't depend on when they were added."""
         live = self.live()
-        runs: list[list[Any]] = []
-        # Sources with the very same rows count once.
-        originals = {source["content"]: name for name, source in reversed(live.sources.items())}
-        for source in map(live.sources.__getitem__, sorted(originals.values())):
-            for name, start, stop in source["spans"]:
-                if runs and runs[-1][0] == name and runs[-1][2] == start:
-                    runs[-1][2] = stop
-                else:
-                    runs.append([name, start, stop])
-        parts = []
-        for name, start, stop in runs:
-            file = live.files[name]
-            size = file["bytes"] * (stop - start) // file["rows"]
-            parts.append(Part(self.root / name, file["digest"], size, (start, stop), cached=True))
-        return parts
+        spans = merged(span for source in live.distinct_sources().values() for span in source.spans)
+        return [self.part(live, span) for span in spans]
 
-    def collect_garbage(self) -> None:
-        """Delete our own files, once they have been of no use for GRACE_SECONDS."""
-        now, records = time.time(), self._records()
-        settled = {name: record for name, record in records.items() if int(name[:20]) / 1e9 < now - GRACE_SECONDS}
-        winner = {source: name for name, record in settled.items() for source in record.sources}
-        needed = set(_live(settled.values()).files)
+    def part(self, record: Record, span: Span) -> Part:
+        file = record.files[span.file]
+        size = file.bytes * (span.stop - span.start) // file.rows
+        return Part(self.root / span.file, file.digest, size, (span.start, span.stop), True, file.checksum)
+
+    def now(self) -> float:
+        """By the storage's clock, which dates its files. This machine's may be days off."""
+        clock = self.root / RECORDS / "clock"
+        clock.write(b"\n")
+        return float(clock.info().mtime_ns / 1e9)
+
+    def _sweep_if_due(self, now: float) -> None:
+        swept = self.root / RECORDS / "swept"
+        if not (info := swept.info()).is_file or age(info, now) > DAY:  # it reads every record, so once a day
+            swept.write(b"\n")
+            with suppress(DataError):  # the commit is made, and readers will report a damaged record
+                self.collect_garbage(now)
+
+    def collect_garbage(self, now: float) -> None:
+        """Delete our own files that have been of no use for GRACE_SECONDS. `now` is by the storage's clock."""
+        written, records = self._commits.modified(), self._records()
+        settled = {name: one for name, one in records.items() if written.get(name, now) < now - GRACE_SECONDS}
+        winners = {source: name for name, record in settled.items() for source in record.sources}
+        needed = set(Record.replayed(settled.values()).files)
         needed.update(file for name, record in records.items() if name not in settled for file in record.files)
-        for name in settled.keys() - set(winner.values()):
-            (self._commits / name).delete()
+        for name in settled.keys() - set(winners.values()):
+            self._commits.delete(name)
         ours = [
             info
             for info in self.root.entries()
@@ -187,10 +195,5 @@ class Cache:
                 self.root.at(info.path).delete()
 
 
-def _live(records: Iterable[Record]) -> Record:
-    every = Record()
-    for record in records:
-        every.files |= record.files
-        every.sources |= record.sources
-    used = {span[0] for source in every.sources.values() for span in source["spans"]}
-    return Record({name: every.files[name] for name in used}, every.sources)
+def _order(commit_name: str) -> int:
+    return int(commit_name.partition("-")[0])

@@ -8,13 +8,19 @@ import pyarrow as pa
 import torch
 
 from heads.columns import feature_sequences, is_one_value, to_column
-from heads.rows import REASON
+from heads.rows import REASON, Problems
 from pipelines.base.errors import DataError, UsageError
 from pipelines.base.storage import Location
-from pipelines.data.cache import Cache, Record
+from pipelines.data.arrow_types import plain_table
+from pipelines.data.cache import Cache
 from pipelines.data.cache_appender import CacheAppender, layout_of
-from pipelines.data.read_options import torch_dtype
+from pipelines.data.cache_record import Record, Source
+from pipelines.data.dates import checked_zone
+from pipelines.data.keys import checked_keys
+from pipelines.data.read_options import ReadOptions, checked_backbone, known_columns, torch_dtype
 from pipelines.data.specs import blaming, make_spec
+
+UNNAMED = ""
 
 
 class CacheWriter:
@@ -32,12 +38,14 @@ class CacheWriter:
         source: str | None = None,
         backbone: str | None = None,
         dtype: str | torch.dtype | None = None,
+        timezone: str | None = None,
         **head_options: Any,
     ) -> None:
         self.rows_written = 0
-        self._cache, self._source, self._backbone = Cache(Location.of(cache)), source, backbone
+        self._cache, self._backbone = Cache(Location.of(cache)), checked_backbone(backbone)
+        self._source = None if source is None else str(source)
         self._spec = make_spec(head, head_options)
-        self._dtype = torch_dtype(dtype)
+        self._dtype, self._zone = torch_dtype(dtype), checked_zone(timezone)
         self._appender: CacheAppender | None = None
         self._closed = False
 
@@ -49,6 +57,8 @@ class CacheWriter:
         if self._closed:
             raise UsageError("This CacheWriter is closed.", "Write inside its `with` block.")
         spec = self._spec
+        names = ReadOptions().our_names(list(columns), known_columns(spec), "CacheWriter.write")
+        columns = {ours: columns[theirs] for ours, theirs in names.items()}
         name = next((name for name in spec.feature_columns if name in columns), None)
         if name is None or spec.id_column not in columns:
             raise UsageError(
@@ -68,9 +78,11 @@ class CacheWriter:
             table = pa.table(
                 {key: to_column(key, values) for key, values in columns.items() if key not in spec.feature_columns}
             )
-            rows = spec.decode(table, name, sequences, self._dtype)
-        if rows.rejected:
-            first = rows.rejected[:1].to_pylist()[0]
+            problems = Problems(count)
+            table = checked_keys(spec, plain_table(table), self._zone, problems)
+            batches = list(spec.decode(table, name, sequences, self._dtype, problems))
+        if rejected := batches[0].rejected:
+            first = rejected[:1].to_pylist()[0]
             raise DataError(
                 f"Row {first[spec.id_column]!r} can't be cached: {first[REASON]}.", "Fix it or leave it out."
             )
@@ -79,10 +91,11 @@ class CacheWriter:
             self._cache.claim()
             self._cache.require(layout_of(self._spec, self._backbone))
             self._appender = CacheAppender(self._cache, self._spec, self._backbone)
+            self._appender.begin(UNNAMED, "")
         if sequences.width != self._spec.width:
             raise DataError(f"This batch is {sequences.width} wide; expected {self._spec.width}.")
-        # A copy, because the caller may reuse its tensor for the next batch.
-        self._appender.append("", "", replace(rows, features=rows.features.clone()))
+        for rows in batches:  # copied, because the caller may reuse its tensor for the next batch
+            self._appender.append(UNNAMED, replace(rows, features=rows.features.clone()))
         self.rows_written += len(table)
 
     def close(self) -> None:
@@ -94,12 +107,10 @@ class CacheWriter:
         self._appender, self._closed = None, True
         if appender is None:
             if self._source and not (kind or was_closed) and (layout := self._cache.layout()):
-                emptied = Record()
-                emptied.add_source(self._source, "")
-                self._cache.commit(layout, emptied)
+                self._cache.commit(layout, Record({}, {self._source: Source()}))
             return
         appender.__exit__(kind)
         if kind is None:
-            record = appender.record
-            record.sources = {self._source or record.sources[""]["content"]: record.sources[""]}
+            written = appender.record.sources[UNNAMED]
+            record = Record(appender.record.files, {self._source or written.content: written})
             self._cache.commit(layout_of(self._spec, self._backbone), record)

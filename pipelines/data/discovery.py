@@ -1,22 +1,24 @@
 """From DATA as the user wrote it (files, folders, globs, URIs, caches) to parts."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
-from functools import cached_property
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 import pyarrow.parquet as pq
 from pyarrow import fs
 
 from pipelines.base.errors import DataError, UsageError
+from pipelines.base.progress import warn
 from pipelines.base.storage import Location, in_threads
-from pipelines.data.cache import DATA_FILE, RECORDS, Cache, Layout
+from pipelines.data import file_kinds
+from pipelines.data.cache import DATA_FILE, RECORDS, Cache
+from pipelines.data.cache_record import Layout
+from pipelines.data.listing import Listing, list_files
 from pipelines.data.part import Part, digest_of, fingerprint, reading
 
-PARQUET_SUFFIXES = (".parquet", ".parq", ".pq", ".parquet.gzip", ".parquet.gz", ".parquet.snappy", ".parquet.zstd")
-TENSOR_SUFFIXES = (".pt", ".pth", ".npz", ".npy", ".safetensors")
 PART_BYTES = 128 << 20
+NAMED_AT_MOST = 20
 
 
 @dataclass(frozen=True)
@@ -24,56 +26,90 @@ class Data:
     roots: list[Location]
     parts: list[Part]
     layouts: dict[Location, Layout]  # of the caches among the parts
+    passed_over: list[Location] = field(default_factory=list)  # visible files that hold no rows
+    listing: Listing = field(default_factory=Listing)
 
     @cached_property
     def digest(self) -> str:
         return digest_of(self.parts)
 
     def __str__(self) -> str:
-        return ", ".join(map(str, self.roots[:3])) + (f" and {len(self.roots) - 3} more" if len(self.roots) > 3 else "")
+        return _some_of(self.roots, 3)
+
+    def names_passed_over(self) -> list[str] | None:
+        return list(map(str, self.passed_over[:NAMED_AT_MOST])) or None
+
+
+def _some_of(places: Sequence[Location], count: int) -> str:
+    return ", ".join(map(str, places[:count])) + (f" and {len(places) - count:,} more" if len(places) > count else "")
 
 
 def discover(roots: Sequence[Location], besides: Location | None = None) -> Data:
     """`besides` is a cache to pass over, if it lies among the files."""
-    files: dict[Location, fs.FileInfo] = {}
-    caches: dict[Location, Cache] = {}
-    for root in roots:
-        if not (matches := list(_expand(root))):
-            raise UsageError(f"There is nothing at {root}.", "Check the path.")
-        for match in matches:
-            listed = [match] if match.is_file else root.at(match.path).entries(recursive=True)
-            listed = [info for info in listed if not _in_hidden_folder(info.path, match.path)]
-            found = {info.path.removesuffix(f"/{RECORDS}") for info in listed if info.base_name == RECORDS}
-            caches |= {root.at(path): Cache(root.at(path)) for path in found}
-            for info in listed:
-                file = root.at(info.path)
-                if not info.is_file or file.parent.path in found:
-                    continue
-                named = info.path == root.path
-                if _holds_rows(file, info) or (named and (is_tensor_file(file) or _is_parquet(file))):
-                    files[file] = info
-                elif named:
-                    raise DataError(
-                        f"{file} is neither Parquet nor a tensor file.", "A CSV file of labels goes after --labels."
-                    )
-    if files and besides:
-        caches.pop(besides, None)
-    _refuse_rows_twice(files.keys(), caches.values())
-    whole = [
-        Part(file, fingerprint(file, info), info.size)
-        for file, info in sorted(files.items(), key=lambda item: item[0].path)
-    ]
-    large = [part for part in whole if part.size > PART_BYTES and not is_tensor_file(part.file)]
-    pieces = dict(zip(large, in_threads(_split, large), strict=True))
-    parts = [part for _, cache in sorted(caches.items()) for part in cache.parts()]
-    parts += [piece for part in whole for piece in pieces.get(part, [part])]
-    data = Data(list(roots), parts, {root: layout for root, cache in caches.items() if (layout := cache.layout())})
-    if not parts:
-        kinds = ", ".join((PARQUET_SUFFIXES[0], *TENSOR_SUFFIXES))
+    listing = list_files(roots)
+    files, passed_over = files_of_rows(listing, roots)
+    if named := set(roots) & set(passed_over):
         raise DataError(
-            f"The input {data} is empty.", f"It must be a cache with rows, or hold files ending in {kinds}."
+            f"{min(named)} is neither Parquet nor a tensor file.", "A CSV file of labels goes after --labels."
         )
+    caches = [Cache(root) for root in sorted(listing.caches) if not (files and root == besides)]
+    _refuse_rows_twice(files.keys(), caches)
+    _let_times_settle(files)
+    whole = [Part(file, fingerprint(file, info), info.size) for file, info in files.items()]
+    large = [part for part in whole if part.size > PART_BYTES and not file_kinds.is_tensor_file(part.file)]
+    pieces = dict(zip(large, in_threads(_split, large), strict=True))
+    parts = [part for one in caches for part in one.parts()]
+    parts += [piece for part in whole for piece in pieces.get(part, [part])]
+    layouts = {one.root: layout for one in caches if (layout := one.layout())}
+    data = Data(list(roots), parts, layouts, passed_over, listing)
+    if not parts:
+        raise _no_rows(data)
+    report_passed_over(passed_over)
     return data
+
+
+def files_of_rows(listing: Listing, named: Sequence[Location]) -> tuple[dict[Location, fs.FileInfo], list[Location]]:
+    """Those that hold rows, in order of path, and the other visible ones."""
+    named_set = set(named)
+    visible = [file for file in listing.files if file in named_set or not file_kinds.is_hidden(file)]
+    visible.sort(key=lambda file: file.path)
+
+    def holds_rows(file: Location) -> bool:
+        if file in named_set:
+            return file_kinds.is_parquet(file)
+        return file_kinds.holds_rows(file, listing.files[file].size)
+
+    unclear = [file for file in visible if not file_kinds.names_rows(file.name)]
+    others = {file for file, holds in zip(unclear, in_threads(holds_rows, unclear), strict=True) if not holds}
+    passed_over = sorted([*others, *(file for file in listing.in_caches if not file_kinds.is_hidden(file))])
+    return {file: listing.files[file] for file in visible if file not in others}, passed_over
+
+
+def report_passed_over(files: list[Location]) -> None:
+    if files:
+        _warn_once(f"passed over, as not among the rows: {_some_of(files, NAMED_AT_MOST)}")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """A night looks at its data at several steps."""
+    warn(message)
+
+
+def _no_rows(data: Data) -> DataError:
+    kinds = ", ".join((file_kinds.PARQUET_SUFFIXES[0], *file_kinds.TENSOR_SUFFIXES))
+    remedy = f"It must be a cache with rows, or hold files ending in {kinds}."
+    if not data.passed_over:
+        return DataError(f"The input {data} is empty.", remedy)
+    if any(file.name.endswith(".arrow") for file in data.passed_over):
+        remedy += " A Hugging Face dataset converts with its to_parquet()."
+    return DataError(f"The input {data} holds no file that can be read, only {_some_of(data.passed_over, 5)}.", remedy)
+
+
+def _let_times_settle(files: dict[Location, fs.FileInfo]) -> None:
+    """An object store dates files to the second, so a rewrite within the second that we read in would never show."""
+    newest = max((info.mtime_ns // 10**9 for file, info in files.items() if not file.is_local), default=0)
+    time.sleep(min(1, max(0, newest + 1 - time.time())))
 
 
 def _refuse_rows_twice(files: Collection[Location], caches: Collection[Cache]) -> None:
@@ -85,54 +121,12 @@ def _refuse_rows_twice(files: Collection[Location], caches: Collection[Cache]) -
     if not (files and caches):
         return
     names = set(map(str, files))
-    for cache in caches:
-        if both := names.intersection(cache.intact_sources()):
+    for one in caches:
+        if both := names.intersection(one.intact().sources):
             raise UsageError(
-                f"The input holds both {min(both)} and the cache {cache.root} that it was imported into.",
+                f"The input holds both {min(both)} and the cache {one.root} that it was imported into.",
                 "Name the cache alone, or just the files.",
             )
-
-
-def is_tensor_file(file: Location) -> bool:
-    return file.name.lower().endswith(TENSOR_SUFFIXES)
-
-
-def _in_hidden_folder(path: str, root: str) -> bool:
-    folders = path.removeprefix(root).split("/")[:-1]
-    return any(folder[:1] in (".", "_") and "=" not in folder for folder in folders)
-
-
-def _holds_rows(file: Location, info: fs.FileInfo) -> bool:
-    if "." in file.name or file.name[0] == "_" or not info.size:
-        return file.name[0] != "." and file.name.lower().endswith(PARQUET_SUFFIXES + TENSOR_SUFFIXES)
-    return _is_parquet(file)  # Hive and Athena give their files no suffix
-
-
-def _is_parquet(file: Location) -> bool:
-    with reading(file), file.open() as content:
-        return bool(content.read(4) == b"PAR1")
-
-
-def _expand(pattern: Location) -> Iterator[fs.FileInfo]:
-    """What a path or glob names. A path that exists is never taken for a glob."""
-    if (info := pattern.info()).type != fs.FileType.NotFound:
-        yield info
-    elif wild := re.fullmatch(r"([^*?\[]*)/([^/]*[*?\[][^/]*)(?:/(.*))?", pattern.path):
-        yield from _matching(pattern.at(wild[1] or "/"), [wild[2], *(wild[3].split("/") if wild[3] else [])])
-
-
-def _matching(folder: Location, steps: list[str]) -> Iterator[fs.FileInfo]:
-    step, *rest = steps
-    if step == "**":
-        yield from _matching(folder, rest or ["*"])
-    for info in folder.entries():
-        hidden = info.base_name[0] in "._" and info.base_name != RECORDS and not info.is_file and step[0] not in "._"
-        if hidden or not fnmatchcase(info.base_name, step):
-            continue
-        if not rest and step != "**":
-            yield info
-        elif not info.is_file:
-            yield from _matching(folder.at(info.path), steps if step == "**" else rest)
 
 
 def _split(part: Part) -> list[Part]:

@@ -1,30 +1,45 @@
-"""Targets and identities for the labelled rows of some tables: the small data that a driver holds."""
+"""Targets and keys for the labelled rows of some tables: the small data that a driver holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heads.rows import REASON, Array, Arrays, Problems, reject
+from heads.rows import LABELLED, REASON, Array, Problems
 from heads.specs import HeadSpec
+from heads.targets import Targets
 from pipelines.base.errors import DataError
-from pipelines.data.keys import identities, key_text
+from pipelines.data.keys import group_hashes
 from pipelines.data.label_table import LabelTable
-from pipelines.data.rejects import SOURCE
+from pipelines.data.rejects import SOURCE, Subset, join_rejects
 from pipelines.data.specs import blaming
 
 
 @dataclass(frozen=True)
 class Labelled:
     positions: Array  # of the labelled rows, counted through all the tables
-    targets: Arrays
-    identities: Arrays
-    rejected: list[pa.Table]
+    targets: Targets
+    groups: Array  # hashes of their videos or customers
+    rejected: pa.Table  # for their labels, or before they got here
     rows_in: int
     rows_unlabelled: int
+    labelled_rows: Subset
+    _key_tables: list[pa.Table]  # one for each set of types
+    _order: Array  # of the labelled rows among those tables
+
+    def by_key(self, function: Callable[[pa.Table], Array]) -> Array:
+        """`function` of each labelled row's key and group."""
+        values: Array = np.concatenate([function(table) for table in self._key_tables])[self._order]
+        return values
+
+    def keys(self, rows: Array) -> list[pa.Table]:
+        """The keys and groups of some of the labelled rows, in no particular order."""
+        wanted = np.zeros(len(self._order), bool)
+        wanted[self._order[rows]] = True
+        by_table = np.split(wanted, np.cumsum([len(table) for table in self._key_tables])[:-1])
+        return [table.filter(some) for table, some in zip(self._key_tables, by_table, strict=True)]
 
     def require_some(self, spec: HeadSpec, data: object) -> None:
         if not len(self.positions):
@@ -34,62 +49,69 @@ class Labelled:
             )
 
 
-def label_rows(spec: HeadSpec, tables: Sequence[tuple[str, pa.Table]], labels: LabelTable | None) -> Labelled:
-    """`tables` pairs each table with the name of its source."""
-    positions, targets, ids, rejected, rows_in, matches = [], [], [], [], 0, 0
-    # Tables are joined only when their columns are the same: a filled-in null could pass for "no event".
-    by_schema: dict[pa.Schema, list[int]] = {}
-    for schema, run in groupby(range(len(tables)), lambda index: tables[index][1].schema.remove_metadata()):
-        by_schema.setdefault(schema, []).extend(run)
+def label_rows(
+    spec: HeadSpec, tables: Sequence[tuple[str, pa.Table]], labels: LabelTable | None, unread: Sequence[pa.Table] = ()
+) -> Labelled:
+    """`tables` pairs each table with the name of its source. `unread` has the rows that were rejected earlier."""
+    positions, targets, keys, mislabelled, matches = [], [], [], [], 0
     starts = np.r_[0, np.cumsum([len(table) for _, table in tables])].astype(np.int64)
     sources = pa.array([source for source, _ in tables], pa.string())
-    for indexes in by_schema.values():
-        table = pa.concat_tables(tables[index][1] for index in indexes)
+    for indexes in _by_schema(tables):
+        table, source = pa.concat_tables(tables[index][1] for index in indexes), tables[indexes[0]][0]
         rows = np.concatenate([np.arange(starts[index], starts[index + 1]) for index in indexes])
-        rows_in += len(rows)
-        if not len(rows):
-            continue
-        with blaming(tables[indexes[0]][0]):
-            if labels:
+        if labels:
+            with blaming(source):
                 table, matched = labels.match(table)
-                rows, matches = rows[matched], matches + len(table)
-            problems = Problems(len(table))
-            with blaming(labels.file if labels else tables[indexes[0]][0]):
-                found = spec.targets(table, problems)
-            usable = found.labelled & problems.ok
-            ids.append(identities(spec, table.filter(usable)))
-        if bad := reject(table, spec.key_columns(table.column_names), problems):
-            if labels:
-                reasons = pc.binary_join_element_wise(bad[REASON], f"(labels from {labels.file})", " ")
-                bad = bad.set_column(bad.column_names.index(REASON), REASON, reasons)
-            rejected.append(
-                bad.append_column(SOURCE, sources.take(np.searchsorted(starts, rows[~problems.ok], "right") - 1))
-            )
+            rows, matches = rows[matched], matches + len(table)
+        problems = Problems(len(table))
+        with blaming(labels.file if labels else source):
+            found = spec.targets(table, problems)
+        usable = found.labelled & problems.ok
+        if bad := spec.rejected(table, problems):
+            origins = sources.take(np.searchsorted(starts, rows[~problems.ok], "right") - 1)
+            mislabelled.append(_naming_labels(bad, labels).append_column(SOURCE, origins))
         positions.append(rows[usable])
-        targets.append(take(found.arrays, usable))
-    if labels and rows_in and not matches:
-        first = next(table for _, table in tables if len(table))
-        raise DataError(
-            f"{labels.file} matches no row of the data.",
-            f"Its keys look like '{labels.example_key()}', the data's like "
-            f"'{key_text(first[:1], spec.id_column, spec.date_column)[0]}'. Check dates and leading zeros.",
-        )
+        targets.append(found.take(np.flatnonzero(usable)))
+        wanted = (spec.id_column, spec.date_column, spec.group_column)
+        keys.append(table.select([name for name in table.column_names if name in wanted]).filter(usable))
+    if labels and starts[-1] and not matches:
+        example = labels.example_keys(next(table for _, table in tables if len(table)))
+        raise DataError(f"{labels.file} matches no row of the data.", f"{example} Check dates and leading zeros.")
+
     every = np.concatenate([np.empty(0, np.int64), *positions])
     order = every.argsort()
-    unlabelled = rows_in - len(every) - sum(map(len, rejected))
-    return Labelled(every[order], take(join(targets), order), take(join(ids), order), rejected, rows_in, unlabelled)
+    groups = np.concatenate([np.empty(0, np.uint64), *(group_hashes(spec, table) for table in keys)])
+    unread_with_label = [some.filter(labels.has_entry(some) if labels else some[LABELLED]) for some in unread if some]
+    lost = join_rejects(spec, [*unread_with_label, *mislabelled])
+    return Labelled(
+        positions=every[order],
+        targets=Targets.joined(targets).take(order),
+        groups=groups[order],
+        rejected=join_rejects(spec, [*unread, *mislabelled]),
+        rows_in=int(starts[-1]) + sum(map(len, unread)),
+        rows_unlabelled=int(starts[-1]) - len(every) - sum(map(len, mislabelled)),
+        labelled_rows=Subset("labelled rows", len(every) + len(lost), lost),
+        _key_tables=keys,
+        _order=order,
+    )
 
 
-def take(arrays: Arrays, rows: Array) -> Arrays:
-    return {name: values[rows] for name, values in arrays.items()}
+def _by_schema(tables: Sequence[tuple[str, pa.Table]]) -> list[list[int]]:
+    """Tables are joined only when their columns are the same: a filled-in null could pass for "no event"."""
+    indexes: dict[pa.Schema, list[int]] = {}
+    previous, members = None, list[int]()
+    for index, (_, table) in enumerate(tables):
+        if not len(table):
+            continue
+        if previous is None or table.schema != previous:  # comparing is much quicker than hashing
+            previous = table.schema
+            members = indexes.setdefault(previous.remove_metadata(), [])
+        members.append(index)
+    return list(indexes.values())
 
 
-def join(pieces: Sequence[Arrays]) -> Arrays:
-    """Concatenate by name, padding shorter sequences with zeros."""
-
-    def padded(name: str) -> Array:
-        arrays = [piece[name] for piece in pieces]
-        shape = np.max([array.shape for array in arrays], axis=0)[1:]
-        return np.concatenate([np.pad(array, [(0, 0), *((0, n) for n in shape - array.shape[1:])]) for array in arrays])
-
-    return {name: padded(name) for name in (pieces[0] if pieces else ())}
+def _naming_labels(rejected: pa.Table, labels: LabelTable | None) -> pa.Table:
+    if not labels:
+        return rejected
+    reasons = pc.binary_join_element_wise(rejected[REASON], f"(labels from {labels.file})", " ")
+    return rejected.set_column(rejected.column_names.index(REASON), REASON, reasons)

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Self
 
@@ -16,15 +16,31 @@ import pyarrow.parquet as pq
 
 from heads.rows import ColumnError
 from heads.sequences import Sequences, column_of, is_list
+from pipelines.data.arrow_types import is_spark_vector, plain
 from pipelines.data.cache_file import overlapping_groups
+from pipelines.data.parquet_notes import ParquetNotes
 from pipelines.data.part import Part, reading
 
 BATCH_VALUES = 8 << 20
+GARBLED_FOOTER = (ValueError, KeyError, TypeError, AttributeError)
 # Polars decodes lists up to twenty times as fast as pyarrow, but takes a millisecond to start, holds whole
 # row groups and verifies no checksum. So it gets unchecksummed runs of this many feature values.
 POLARS_VALUES = range(1 << 17, 128 << 20)
 # In a Thrift page header, a fourth 32-bit field after the type and the two sizes is the checksum.
 CHECKSUMMED_PAGE = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){3}\x15")
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchRequest:
+    """What to read from a file of features, under the file's own names."""
+
+    feature: str
+    others: list[str]
+    axes: int  # of one row's features
+    width: int | None
+    flat: bool  # plain vectors are to be cut into frames of `width`
+    numbered: Collection[str]
+    zone: str | None
 
 
 @dataclasses.dataclass
@@ -41,12 +57,13 @@ class _Run:
 class ParquetSource:
     def __init__(self, part: Part) -> None:
         self._part = part
-        with reading(part.file):
+        with reading(part.file, *GARBLED_FOOTER):
             self._content = part.file.filesystem.open_input_file(part.file.path)
             self._file = pq.ParquetFile(
                 self._content, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
             )
-            self.names: list[str] = self._file.schema_arrow.names
+            self._notes = ParquetNotes(self._file)
+        self.names, self.is_empty = self._notes.names, not self._file.metadata.num_rows
 
     def __enter__(self) -> Self:
         return self
@@ -54,17 +71,27 @@ class ParquetSource:
     def __exit__(self, *_: object) -> None:
         self._content.close()
 
-    def batches(
-        self, feature: str, others: list[str], axes: int, width: int | None, flat: bool
-    ) -> Iterator[tuple[pa.Table, Sequences]]:
-        field = self._file.schema_arrow.field(feature)
+    def batches(self, request: BatchRequest) -> Iterator[tuple[pa.Table, Sequences]]:
+        feature, notes = request.feature, self._notes
+        if not notes.stored([feature]):
+            raise ColumnError(f"{feature} is the table's index; expected a list for each row")
+        field, row = self._file.schema_arrow.field(feature), self._part.rows[0] if self._part.rows else 0
         with reading(self._part.file):
             for run in self._runs(feature):
-                for table in self._tables(run, feature, others):
+                for table in self._tables(run, feature, notes.stored(request.others)):
                     vectors = _vectors(column_of(table, feature), field)
-                    if axes == 2 and not flat and is_list(vectors.type) and not is_list(vectors.type.value_type):
+                    is_flat = is_list(vectors.type) and not is_list(vectors.type.value_type)
+                    if is_flat and request.axes == 2 and not request.flat and len(vectors.flatten()):
                         raise ColumnError(f"{feature} holds flat vectors; give one row's shape with --shape")
-                    yield table.select(others), Sequences.from_arrow(vectors, width, flat)
+                    rows = range(row, row := row + len(table))
+                    others = notes.restore(table, request.others, rows, request.numbered, request.zone)
+                    yield others, Sequences.from_arrow(vectors, request.width, request.flat)
+
+    def table(self, names: list[str], numbered: Collection[str], zone: str | None) -> pa.Table:
+        """Whole columns, of a file without features."""
+        with reading(self._part.file):
+            stored = self._file.read(self._notes.stored(names))
+        return self._notes.restore(stored, names, range(self._file.metadata.num_rows), numbered, zone)
 
     def _runs(self, feature: str) -> Iterator[_Run]:
         metadata, schema = self._file.metadata, self._file.schema
@@ -85,20 +112,28 @@ class ParquetSource:
     def _tables(self, run: _Run, feature: str, others: list[str]) -> Iterator[pa.Table]:
         batch_rows = math.ceil(run.rows / max(1, round(run.values / BATCH_VALUES)))
         suits_polars = run.values in POLARS_VALUES and len(run.ranges) == len(run.groups)
+        streamed = self._streamed(run, batch_rows, [*others, feature])
         if not suits_polars or CHECKSUMMED_PAGE.match(self._content.read_at(32, run.ranges[0][0])):
-            for batch in self._file.iter_batches(batch_rows, run.groups, [*others, feature], use_threads=False):
-                yield pa.Table.from_batches([batch])
+            yield from streamed
             return
         import polars as pl  # reading a cache never needs it
 
         malformed = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
-        with self._local_file(run) as path, reading(self._part.file, *malformed):
-            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            column = scan.select(pl.nth(self.names.index(feature))).slice(run.first_row, run.rows).collect()
+        try:
+            with self._local_file(run) as path:
+                scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+                column = scan.select(pl.nth(self.names.index(feature))).slice(run.first_row, run.rows).collect()
+        except malformed:  # some column has a type that Polars lacks; or the file is damaged, and pyarrow will say so
+            yield from streamed
+            return
         table = self._file.read_row_groups(run.groups, others, use_threads=False)
         table = table.append_column(feature, column.to_arrow()[0]) if others else column.to_arrow()
         for row in range(0, len(table), batch_rows):
             yield table[row : row + batch_rows]
+
+    def _streamed(self, run: _Run, batch_rows: int, names: list[str]) -> Iterator[pa.Table]:
+        for batch in self._file.iter_batches(batch_rows, run.groups, names, use_threads=False):
+            yield pa.Table.from_batches([batch])
 
     @contextmanager
     def _local_file(self, run: _Run) -> Iterator[str]:
@@ -120,6 +155,9 @@ def _vectors(column: pa.Array, field: pa.Field) -> pa.Array:
     if pa.types.is_struct(column.type) and {"data", "shape"} <= set(column.type.names):
         widths = [shape[-1] if shape else 1 for shape in pc.struct_field(column, "shape").to_pylist()]
         return _cut(pc.struct_field(column, "data"), np.array(widths))
+    item = getattr(column.type, "value_type", column.type)
+    if is_spark_vector(item) or "list_view" in str(column.type) or isinstance(item, pa.BaseExtensionType):
+        return plain(column)
     shape = _tensor_shape(field)
     if not shape or len(shape) < 2 or is_list(column.type.value_type):
         return column

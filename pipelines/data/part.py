@@ -14,7 +14,7 @@ from pipelines.base.storage import Location, digest, is_remote_failure
 
 # Opening a file costs about as much as reading this much of one.
 FILE_OVERHEAD_BYTES = 256 << 10
-REWRITE = "Write it again or remove it. If it is a cache file, delete it and then repeat the import."
+REWRITE = "Write it again or remove it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,7 @@ class Part:
     size: int
     rows: tuple[int, int] | None = None  # start and stop; None for the whole file
     cached: bool = False
+    checksum: str | None = None  # of a cache file, if its record has one
 
     @property
     def identity(self) -> str:
@@ -31,14 +32,26 @@ class Part:
         return digest(self.fingerprint, self.rows, None if self.cached else str(self.file))
 
     @property
+    def origin(self) -> str:
+        """As `identity`, but the same for all the rows that came in one file, however they are cut later."""
+        return self.fingerprint if self.cached else digest(self.fingerprint, str(self.file))
+
+    @property
     def cost(self) -> int:
         return self.size + FILE_OVERHEAD_BYTES
 
 
 def fingerprint(file: Location, info: fs.FileInfo) -> str:
+    if not file.is_local:  # some stores list milliseconds, but answer for one object in seconds
+        return f"{info.size}-{info.mtime_ns // 10**9 * 10**9}-0"
     # The change time catches a rewrite that kept the size and modification time, as `cp -p` can.
-    changed = os.stat(file.path).st_ctime_ns if file.is_local else 0  # noqa: PTH116 (a Path costs more than the call)
+    changed = os.stat(file.path).st_ctime_ns  # noqa: PTH116 (a Path costs more than the call)
     return f"{info.size}-{info.mtime_ns}-{changed}"
+
+
+def require_unchanged(part: Part) -> None:
+    if not (info := part.file.info()).is_file or fingerprint(part.file, info) != part.fingerprint:
+        raise DataError(f"{part.file} changed while it was being read.", "Run again once it is complete.")
 
 
 def partitions(file: Location) -> dict[str, str | None]:

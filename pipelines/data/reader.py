@@ -1,24 +1,37 @@
 """One way in: any part, of a cache or not, as batches of checked rows."""
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import torch
 
-from heads.rows import Array, Rows
+from heads.rows import Array, Problems, Rows
 from heads.sequences import Sequences
 from heads.specs import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.base.storage import Location
+from pipelines.data.arrow_types import plain_table
 from pipelines.data.cache_file import CacheFile, Encoding
-from pipelines.data.discovery import Data, is_tensor_file
-from pipelines.data.parquet_source import ParquetSource
-from pipelines.data.part import Part, fingerprint, partitions
+from pipelines.data.file_kinds import is_tensor_file
+from pipelines.data.keys import checked_keys
+from pipelines.data.parquet_source import BatchRequest, ParquetSource
+from pipelines.data.part import Part, partitions, require_unchanged
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.specs import blaming
 from pipelines.data.tensor_source import TensorSource
+
+
+@dataclass(frozen=True)
+class CachedRows:
+    """Some rows of one row group, without their features."""
+
+    group: int
+    positions: Array
+    table: pa.Table
+    inputs_given: Mapping[str, bool]
 
 
 @dataclass(frozen=True)
@@ -31,16 +44,31 @@ class Reader:
     def rows(self, part: Part) -> Generator[Rows, None, None]:
         with blaming(part.file):
             if part.cached:
-                yield from self._cached(part)
+                yield from self._cached(part, check_keys=True)
                 return
-            for index, (table, column, sequences) in enumerate(self._raw(part, self.spec.width)):
-                if index == 0 and (part.rows or (0,))[0] == 0:
-                    self._require_width(part, sequences)
-                if self.options.shape and len(self.options.shape) == 2:
-                    sequences = sequences.only_of_length(self.options.shape[0])
-                yield self.spec.decode(table, column, sequences, self.dtype)
-        if fingerprint(part.file, part.file.info()) != part.fingerprint:
-            raise DataError(f"{part.file} changed while it was being read.", "Run again once it is complete.")
+            try:
+                yield from self._decoded(part)
+            except DataError:
+                require_unchanged(part)  # the likelier cause
+                raise
+        require_unchanged(part)
+
+    def as_stored(self, part: Part) -> Iterator[Rows]:
+        """Every row of a part of a cache, whatever its key."""
+        return self._cached(part, check_keys=False)
+
+    def _decoded(self, part: Part) -> Iterator[Rows]:
+        for index, (table, column, sequences) in enumerate(self._raw(part, self.spec.width)):
+            if index == 0 and (part.rows or (0,))[0] == 0:
+                self._require_width(part, sequences)
+            if self.options.shape and len(self.options.shape) == 2:
+                sequences = sequences.only_of_length(self.options.shape[0])
+            problems = Problems(len(table))
+            table = self.with_checked_keys(table, problems)
+            yield from self.spec.decode(table, column, sequences, self.dtype, problems)
+
+    def with_checked_keys(self, table: pa.Table, problems: Problems) -> pa.Table:
+        return checked_keys(self.spec, table, self.options.timezone, problems)
 
     def width_of(self, part: Part) -> int | None:
         """The commonest width among the first rows of a part that is not in a cache."""
@@ -60,60 +88,68 @@ class Reader:
         ours = (spec.id_column, spec.date_column, spec.group_column, *spec.input_columns)
         return name not in spec.feature_columns and (self.wanted is None or name in self.wanted or name in ours)
 
-    def _cached(self, part: Part) -> Iterator[Rows]:
-        with CacheFile(part.file) as file:
-            for group, start, stop in file.groups(part):
-                features = as_tensor(file.features(group)[start:stop], file.encoding)
-                yield Rows(self.small_columns(file, group)[start:stop], features)
+    def _cached(self, part: Part, check_keys: bool) -> Iterator[Rows]:
+        with CacheFile(part.file, part) as file:
+            for rows in self.without_features(file, part):
+                problems, lengths = Problems(len(rows.table)), self.spec.frame_counts(rows.table)
+                table = self.with_checked_keys(rows.table, problems) if check_keys else rows.table
+                vectors = as_vectors(file.features(rows.group, rows.positions, lengths), file.encoding)
+                yield from self.spec.batches(table, Sequences(vectors, lengths), rows.inputs_given, problems)
 
-    def small_columns(self, file: CacheFile, group: int) -> pa.Table:
-        ours = self.options.feature_names(file.small_columns, self.spec, file.file, cached=True)
-        names = [name for name in ours if self._needed(ours[name])]
-        return file.columns(group, names).rename_columns([ours[name] for name in names])
+    def without_features(self, file: CacheFile, part: Part) -> Iterator[CachedRows]:
+        names = self.options.feature_names(file.small_columns, self.spec, file.file, cached=True)
+        names = {ours: theirs for ours, theirs in names.items() if self._needed(ours)}
+        for group, start, stop in file.groups(part):
+            stored = file.columns(group, list(dict.fromkeys(names.values())))[start:stop]
+            table = plain_table(pa.table({ours: stored[theirs] for ours, theirs in names.items()}))
+            given = self.spec.inputs_evident(table) if file.inputs_given is None else file.inputs_given
+            yield CachedRows(group, np.arange(start, stop), table, given)
 
     def _raw(self, part: Part, width: int | None) -> Generator[tuple[pa.Table, str, Sequences], None, None]:
         spec, options, file = self.spec, self.options, part.file
         first_name = next(iter(spec.feature_columns))
-        unnamed = options.columns.get(first_name, first_name)
-        with _open(part, unnamed) as source:
+        with _open(part, options.columns.get(first_name, first_name)) as source:
+            if source.is_empty:
+                return
             constants = {name: value for name, value in partitions(file).items() if name not in source.names}
-            theirs = [*source.names, *constants]
-            ours = options.feature_names(theirs, spec, file)
-            feature = next(
-                (name for wanted in spec.feature_columns for name in source.names if ours[name] == wanted), None
-            )
+            found = [*source.names, *constants]
+            names = options.feature_names(found, spec, file)
+            feature = next((ours for ours in spec.feature_columns if names.get(ours) in source.names), None)
             if feature is None:
-                raise _missing(file, " or ".join(spec.feature_columns), theirs)
-            if spec.id_column not in ours.values() and not is_tensor_file(file):
-                raise _missing(file, spec.id_column, theirs)
-            others = [name for name in source.names if self._needed(ours[name])]
-            axes = spec.feature_columns[ours[feature]]
-            flat = options.shape is not None and axes == 2
-            for table, sequences in source.batches(
-                feature, others, axes, options.shape[-1] if options.shape else width, flat
-            ):
-                columns = {ours[name]: _without_views(table[name]) for name in table.column_names}
+                raise _missing(file, " or ".join(spec.feature_columns), found)
+            if spec.id_column not in names and not is_tensor_file(file):
+                raise _missing(file, spec.id_column, found)
+            needed = {ours: theirs for ours, theirs in names.items() if self._needed(ours)}
+            request = BatchRequest(
+                feature=names[feature],
+                others=[name for name in source.names if name in needed.values()],
+                axes=spec.feature_columns[feature],
+                width=options.shape[-1] if options.shape else width,
+                flat=options.shape is not None and spec.feature_columns[feature] == 2,
+                numbered=[names[ours] for ours in spec.numbered_columns if ours in names],
+                zone=options.timezone,
+            )
+            for table, sequences in source.batches(request):
                 rows = len(sequences.lengths)
-                columns |= {
-                    ours[name]: pa.repeat(pa.scalar(value, pa.string()), rows)
-                    for name, value in constants.items()
-                    if self._needed(ours[name])
-                }
+                columns = under_our_names(table, needed, constants, rows)
                 if spec.id_column not in columns:
                     if rows > 1:
-                        raise _missing(file, spec.id_column, theirs)
+                        raise _missing(file, spec.id_column, found)
                     columns = {spec.id_column: pa.array([file.name.rpartition(".")[0]]), **columns}
-                yield pa.table(columns), ours[feature], sequences
+                yield plain_table(pa.table(columns)), feature, sequences
 
 
-def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Few of Arrow's functions take view types."""
-    plain = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    return (
-        column.cast(plain[column.type])
-        if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type)
-        else column
-    )
+def under_our_names(
+    table: pa.Table, names: Mapping[str, str], constants: Mapping[str, str | None], rows: int
+) -> dict[str, pa.ChunkedArray]:
+    """`names` maps ours to theirs, which are columns of `table` or the `constants` of its folders."""
+    columns = {}
+    for ours, theirs in names.items():
+        if theirs in table.column_names:
+            columns[ours] = table[theirs]
+        elif theirs in constants:
+            columns[ours] = pa.repeat(pa.scalar(constants[theirs], pa.string()), rows)
+    return columns
 
 
 def _open(part: Part, unnamed: str) -> TensorSource | ParquetSource:
@@ -121,8 +157,12 @@ def _open(part: Part, unnamed: str) -> TensorSource | ParquetSource:
 
 
 def column_names(part: Part) -> list[str]:
+    """None for a file without rows."""
+    if part.cached:
+        with CacheFile(part.file, part) as file:
+            return file.small_columns
     with _open(part, "one unnamed tensor") as source:
-        return [*source.names, *partitions(part.file)]
+        return [] if source.is_empty else [*source.names, *partitions(part.file)]
 
 
 def _missing(file: Location, name: str, found: list[str]) -> DataError:
@@ -133,47 +173,5 @@ def _missing(file: Location, name: str, found: list[str]) -> DataError:
     )
 
 
-def as_tensor(raw: Array, encoding: Encoding) -> torch.Tensor:
-    return torch.from_numpy(raw).view(getattr(torch, encoding.dtype)).view(-1, *encoding.shape)
-
-
-def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadSpec, str | None]:
-    """`spec` with the options that the data settles, and the data's backbone tag.
-
-    Refuses data that contradicts an option which `spec` already has.
-    """
-    options.check(spec)
-    backbone = options.backbone
-    for root, layout in data.layouts.items():
-        if layout.head != spec.kind:
-            raise DataError(
-                f"{root} is a cache for the {layout.head} head, not for {spec.kind}.", "Check the head and the path."
-            )
-        for name, held in (layout.options | {spec.width_option: layout.width}).items():
-            if name in spec.model_fields_set and getattr(spec, name) not in (None, held):
-                what = "a feature width" if name == spec.width_option else name
-                raise DataError(
-                    f"{root} has {what} of {held}; expected {getattr(spec, name)}.",
-                    "Use the features that this model was made for, imported with the same options.",
-                )
-            spec = spec.updated(**{name: held})
-        require_backbone(root, layout.backbone, backbone)
-        backbone = backbone or layout.backbone
-    raw = [part for part in data.parts if not part.cached]
-    if spec.width is None:
-        width = next(filter(None, map(Reader(spec, options, ()).width_of, raw)), None)
-        if width is None:
-            raise DataError(f"The input {data} is empty: no row has features.", "Check the job that wrote it.")
-        spec = spec.with_width(width)
-    elif raw:
-        with closing(Reader(spec, options, ()).rows(raw[0])) as batches:
-            next(batches, None)  # a wrong column or width shows before any worker starts
-    return spec, backbone
-
-
-def require_backbone(source: object, found: str | None, expected: str | None) -> None:
-    if found and expected and found != expected:
-        raise DataError(
-            f"{source} has features of the backbone {found}; expected {expected}.",
-            "Features of different backbones look alike but don't mix. Use the matching model or data.",
-        )
+def as_vectors(raw: Array, encoding: Encoding) -> torch.Tensor:
+    return torch.from_numpy(raw).view(getattr(torch, encoding.dtype)).view(-1, encoding.shape[-1])

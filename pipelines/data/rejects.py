@@ -1,20 +1,31 @@
 """Rejected rows: kept with their reasons, counted, and fatal past a share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from heads.rows import REASON
+from heads.rows import LABELLED, REASON
 from heads.sequences import column_of, value_counts
 from heads.specs import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.base.progress import warn
 from pipelines.base.storage import Location
-from pipelines.data.keys import as_text
+from pipelines.data.ids import as_text
 
 SOURCE = "source"
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Rows that must keep to the limit on their own, since the others would hide their rejects."""
+
+    what: str
+    rows: int
+    rejected: pa.Table
+    remedy: str = ""
 
 
 def with_source(rejected: pa.Table, source: object) -> pa.Table:
@@ -28,31 +39,48 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
 
 
 def join_rejects(spec: HeadSpec, tables: Iterable[pa.Table]) -> pa.Table:
-    tables = list(tables)
+    """A column whose type differs between files becomes text."""
+    tables = list(filter(None, tables))
     if not tables:
-        return pa.schema(dict.fromkeys([spec.id_column, REASON, SOURCE], pa.string())).empty_table()
-    try:
-        return pa.concat_tables(tables, promote_options="permissive")
-    except pa.ArrowException:  # ids of different types in different files
-        texts = [pa.table({name: as_text(column_of(table, name)) for name in table.column_names}) for table in tables]
-        return pa.concat_tables(texts, promote_options="default")
+        columns = {spec.id_column: pa.string(), LABELLED: pa.bool_(), REASON: pa.string(), SOURCE: pa.string()}
+        return pa.schema(columns).empty_table()
+    kinds = {(field.name, field.type) for table in tables for field in table.schema}
+    names = [name for name, _ in kinds]
+
+    def alike(table: pa.Table, name: str) -> pa.ChunkedArray:
+        return as_text(column_of(table, name)) if names.count(name) > 1 else table[name]
+
+    joinable = (pa.table({name: alike(table, name) for name in table.column_names}) for table in tables)
+    return pa.concat_tables(joinable, promote_options="default")
 
 
-def settle_rejects(rejected: pa.Table, rows_in: int, max_share: float, file: Location, data: object) -> None:
+def settle_rejects(
+    rejected: pa.Table, rows_in: int, max_share: float, file: Location, data: object, subsets: Sequence[Subset] = ()
+) -> None:
     """Write the rejected rows to `file`, and stop if there are too many or no good ones."""
-    file.write(to_parquet(rejected))
+    file.write(to_parquet(rejected.drop_columns(LABELLED)))
     if not rows_in:
         raise DataError(f"The input {data} is empty: it has no rows.", "Check the job that wrote it.")
     if not len(rejected):
         return
+    whole = Subset("rows", rows_in, rejected)
+    for subset in (whole, *subsets):
+        none_left = subset is whole and len(rejected) == rows_in
+        if none_left or len(subset.rejected) > max_share * subset.rows:
+            or_allow = "" if none_left else f", or raise --max-rejects (now {max_share:g})"
+            raise DataError(
+                _summary(subset),
+                f"{file} lists them. Fix the rows{or_allow}. {subset.remedy}".strip(),
+                {"rows_in": rows_in, "rows_rejected": len(rejected), "rejected": str(file)},
+            )
+    warn(f"{_summary(whole)} {file} lists them.")
+
+
+def _summary(subset: Subset) -> str:
+    rejected = subset.rejected
     reason = next(iter(value_counts(rejected[REASON])))
     source = rejected.filter(pc.equal(rejected[REASON], reason))[SOURCE][0]
-    summary = f"{len(rejected):,} of {rows_in:,} rows were rejected. The commonest reason: {reason}, as in {source}."
-    if len(rejected) == rows_in or len(rejected) > max_share * rows_in:
-        or_allow = f", or raise --max-rejects (now {max_share:g})" if len(rejected) < rows_in else ""
-        raise DataError(
-            summary,
-            f"{file} lists them. Fix the rows{or_allow}.",
-            {"rows_in": rows_in, "rows_rejected": len(rejected), "rejected": str(file)},
-        )
-    warn(f"{summary} {file} lists them.")
+    return (
+        f"{len(rejected):,} of {subset.rows:,} {subset.what} were rejected. "
+        f"The commonest reason: {reason}, as in {source}."
+    )

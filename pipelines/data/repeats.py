@@ -1,15 +1,21 @@
-"""Counting the rows whose key an earlier row has."""
+"""Finding the rows whose key another row has."""
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from heads.rows import Array
+from heads.specs import HeadSpec
+from pipelines.data.keys import key_text
 
 
-def quick_hashes(keys: pa.Table) -> Array:
+def quick_hashes(text: pa.Array) -> Array:
     """They may change between Polars releases, so nothing stores them."""
-    return pl.DataFrame(keys).hash_rows().to_numpy()
+    return pl.Series(text).hash().to_numpy()
+
+
+def key_hashes(spec: HeadSpec, table: pa.Table, zone: str | None = None) -> Array:
+    return quick_hashes(key_text(spec, table, zone))
 
 
 def count_repeats(hashes: Array) -> int:

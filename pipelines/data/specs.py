@@ -4,10 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import torch
+
 from heads.rows import ColumnError
 from heads.specs import SPECS, HeadSpec
 from pipelines.base.config import validate
 from pipelines.base.errors import DataError, UsageError, did_you_mean
+
+MAX_PARAMETERS = 10**9
 
 
 def spec_class(head: str) -> type[HeadSpec]:
@@ -18,6 +22,17 @@ def spec_class(head: str) -> type[HeadSpec]:
 
 def make_spec(head: str, options: Mapping[str, Any]) -> HeadSpec:
     return validate(spec_class(head), options, prefix="head.")
+
+
+def parameter_count(spec: HeadSpec) -> int:
+    """Refuses a head that would exhaust memory, before any is taken."""
+    with torch.device("meta"):
+        count = sum(parameter.numel() for parameter in spec.build().parameters())
+    if count > MAX_PARAMETERS:
+        raise UsageError(
+            f"This head would have {count:,} parameters; the limit is {MAX_PARAMETERS:,}.", "Check the head's sizes."
+        )
+    return count
 
 
 @contextmanager

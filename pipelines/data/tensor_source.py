@@ -1,79 +1,25 @@
-"""torch, NumPy and safetensors files, of many rows or of one, as batches. No pickled code is run."""
+"""torch, NumPy and safetensors files, of many rows or of one, as batches."""
 
-import json
 import math
-import pickle
-import shutil
-import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import safetensors
 import torch
 
 from heads.columns import feature_sequences, is_one_value, to_column, to_tensor
 from heads.rows import ColumnError
 from heads.sequences import Sequences
 from pipelines.base.errors import DataError
-from pipelines.base.storage import Location
-from pipelines.data.parquet_source import BATCH_VALUES
-from pipelines.data.part import Part, reading
-
-LOAD_WHOLE_BYTES = 64 << 20
-MALFORMED = (ValueError, RuntimeError, EOFError, KeyError, zipfile.BadZipFile, safetensors.SafetensorError)
-
-
-def load_tensors(file: Location, cleanup: ExitStack) -> Any:
-    """The file's content, with large arrays mapped, not read. They are valid until `cleanup` ends."""
-    with reading(file, *MALFORMED):
-        path = cleanup.enter_context(file.local_copy())
-        suffix = path.suffix.lower()
-        if suffix == ".npy":
-            return np.load(path, mmap_mode="r")
-        if suffix == ".npz":
-            return _load_npz(path, cleanup)
-        if suffix == ".safetensors":
-            content = cleanup.enter_context(safetensors.safe_open(path, "pt"))
-            notes = {key: _from_json(text) for key, text in (content.metadata() or {}).items() if key != "format"}
-            return notes | {key: content.get_tensor(key) for key in content.keys()}  # noqa: SIM118 (not a dict)
-        try:
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-        except pickle.UnpicklingError as error:
-            raise DataError(
-                f"{file} holds more than tensors and plain Python values, or is not a torch file.",
-                "Loading it could run code. Save only tensors, numbers, strings, lists and dicts.",
-            ) from error
-
-
-def _from_json(text: str) -> Any:
-    return json.loads(text) if text.startswith("[") else text
-
-
-def _load_npz(path: Path, cleanup: ExitStack) -> dict[str, Any]:
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        for member in archive.infolist():
-            with archive.open(member) as content:
-                if member.file_size <= LOAD_WHOLE_BYTES:
-                    array = np.lib.format.read_array(content)
-                else:
-                    unpacked = cleanup.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-                    shutil.copyfileobj(content, unpacked, 1 << 20)
-                    unpacked.flush()
-                    array = np.load(unpacked.name, mmap_mode="r")
-            arrays[member.filename.removesuffix(".npy")] = array
-    return arrays
+from pipelines.data.parquet_source import BATCH_VALUES, BatchRequest
+from pipelines.data.part import Part
+from pipelines.data.tensor_files import load_tensors
 
 
 class TensorSource:
     def __init__(self, part: Part, default_name: str) -> None:
-        self._cleanup = ExitStack()
-        content = load_tensors(part.file, self._cleanup)
+        content = load_tensors(part.file)
         if isinstance(content, list) and content and all(isinstance(row, Mapping) for row in content):
             if odd := next(
                 (row.keys() ^ content[0].keys() for row in content if row.keys() != content[0].keys()), None
@@ -85,14 +31,27 @@ class TensorSource:
         named = content if isinstance(content, Mapping) else {default_name: content}
         self._columns = {str(name): values for name, values in named.items()}
         self.names = list(self._columns)
+        sized = [values for values in self._columns.values() if not is_one_value(values)]
+        # A lone [0, D] array is one row, which has no frames.
+        is_row = len(self._columns) == len(sized) == 1 and getattr(sized[0], "ndim", 1) == 2
+        self.is_empty = not is_row and not any(map(len, sized)) and bool(sized or not self.names)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cleanup.close()
+        self._columns = {}
 
-    def batches(
+    def batches(self, request: BatchRequest) -> Iterator[tuple[pa.Table, Sequences]]:
+        feature, axes, width, flat = request.feature, request.axes, request.width, request.flat
+        try:
+            yield from self._batches(feature, request.others, axes, width, flat)
+        except ColumnError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise ColumnError(f"{feature} can't be read as numbers ({error}); save it as float32") from error
+
+    def _batches(
         self, feature: str, others: list[str], axes: int, width: int | None, flat: bool
     ) -> Iterator[tuple[pa.Table, Sequences]]:
         features = self._columns[feature]

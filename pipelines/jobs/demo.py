@@ -11,7 +11,6 @@ from pipelines.base.config import TrainSettings, Workers
 from pipelines.base.errors import UsageError
 from pipelines.base.model_ref import ModelRef
 from pipelines.base.storage import Location
-from pipelines.data.read_options import ReadOptions
 from pipelines.data.rejects import to_parquet
 from pipelines.data.specs import make_spec
 from pipelines.jobs import demo_data
@@ -74,7 +73,7 @@ def _run(session: Session, folder: Location, example: Example) -> dict[str, Any]
     for seed, place in enumerate((past, past, new), 1):
         if not (file := place / f"part-{seed}.parquet").exists():
             file.write(to_parquet(example.generate(seed)))
-    importing.import_sources(session, spec, [past], cache, ReadOptions())
+    importing.import_sources(session, importing.ImportRequest(spec, [past], cache))
     count = min(2, max(session.cluster.capacity().gpus or session.cluster.capacity().cpus, 1))
     request = TrainRequest(name, spec, TrainSettings(epochs=10, batch_size=64), cache, workers=Workers(count, count))
     version = session.registry.resolve(ModelRef(name, training.train(session, request)["model_version"]))

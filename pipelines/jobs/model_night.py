@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pipelines.adapters.registry import Version
 from pipelines.base.config import Workers
 from pipelines.base.errors import DataError, PromotionRefused, UsageError
 from pipelines.base.model_ref import ModelRef
+from pipelines.base.progress import note
 from pipelines.base.storage import Location, digest
 from pipelines.data.cache import Cache
 from pipelines.data.discovery import discover
@@ -18,23 +20,34 @@ from pipelines.data.label_table import LabelTable
 from pipelines.data.read_options import ReadOptions, torch_dtype
 from pipelines.data.specs import make_spec
 from pipelines.jobs.nightly_config import DATE_FIELD, ModelNight, Retrain, today
-from pipelines.stages import importing, promoting, publishing, scoring, training
+from pipelines.stages import importing, output, promoting, scoring, training
 from pipelines.stages.evaluating import EvaluateRequest
+from pipelines.stages.output import Stamp
 from pipelines.stages.session import Session
 from pipelines.stages.training_plan import TrainRequest, check_inputs
 from pipelines.workers.part_scorer import ScoreOptions
 
 
-def _is_another_models(published: dict[str, Any], version: Version) -> bool:
-    return not version.names().items() <= published.items()
+class _Withdrawn(Exception):
+    """A rollback took the champion away while it was scoring."""
+
+
+def _is_another_models(published: Stamp, version: Version) -> bool:
+    return (published.model_name, published.model_version) != (version.name, version.number)
+
+
+def _is_whole(cache: Cache) -> bool:
+    return 0 < cache.live().rows == cache.intact().rows
 
 
 class Night:
-    def __init__(self, session: Session, config: ModelNight, folder: Path, night: date, may_replace: bool) -> None:
+    def __init__(
+        self, session: Session, config: ModelNight, folder: Path, night: date, may_replace: bool, accept_drift: bool
+    ) -> None:
         self.session, self.config = session, config
         self._folder, self._date, self._may_replace = folder, night, may_replace
         shape = ",".join(config.shape) if isinstance(config.shape, tuple) else config.shape
-        self._read = ReadOptions.parse(config.columns, shape, config.backbone, config.max_rejects)
+        self._read = ReadOptions.parse(config.columns, shape, config.backbone, config.max_rejects, config.timezone)
         self._dtype = torch_dtype(config.dtype)
         self._sources = [self._at(path) for path in config.sources]
         self._cache = self._at(config.cache) if config.cache else None
@@ -43,7 +56,15 @@ class Night:
         to = self._at(config.to)
         options = ScoreOptions(config.precision, config.keep, config.summary, self._read)
         data, out = (self._at(config.data or config.cache or ""), to if to.name == partition else to / partition)
-        self.request = scoring.ScoreRequest(data, out, options, False, Workers.parse(config.workers), config.on_drift)
+        self.request = scoring.ScoreRequest(
+            data,
+            out,
+            options,
+            workers=Workers.parse(config.workers),
+            on_drift=config.on_drift,
+            accept_drift=accept_drift,
+            use="night",
+        )
 
     def _at(self, path: str) -> Location:
         return Location.of(path.replace(DATE_FIELD, self._date.isoformat()), self._folder)
@@ -67,6 +88,20 @@ class Night:
             )
         return make_spec(champion.kind, champion.inherited() | options)
 
+    def _import_request(self) -> importing.ImportRequest | None:
+        if not (self._sources and self._cache):
+            return None
+        return importing.ImportRequest(
+            self._spec(),
+            self._sources,
+            self._cache,
+            self._read,
+            self._dtype,
+            self.request.workers,
+            self.config.on_overwrite,
+            self._records,
+        )
+
     def _train_request(self) -> TrainRequest | None:
         if not (retrain := self._retrain):
             return None
@@ -81,7 +116,8 @@ class Night:
         session, config = self.session, self.config
 
         def exists_yet(location: Location) -> bool:
-            return not any(location.contains(cache) for cache in filled_tonight) or bool(Cache(location).layout())
+            """Tonight's import may yet make a cache, give it its first rows, or repair it."""
+            return all(_is_whole(Cache(cache)) for cache in filled_tonight if location.contains(cache))
 
         scoring.check_places(session, self.request)
         may_be_new = self._retrain or (config.retrain and config.head)
@@ -92,9 +128,9 @@ class Night:
                 f"{config.name} has no champion, and a past night is never retrained.",
                 "Run today's night first, or train and promote a model.",
             )
-        if self._sources and self._cache:
-            session.require_lasting(self._cache, "cache")
-            importing.plan_import(self._spec(), self._sources, Cache(self._cache), self._read, self._dtype)
+        if request := self._import_request():
+            session.require_lasting(request.to, "cache")
+            importing.plan_import(request)
         if exists_yet(self.request.data):
             data = discover([self.request.data])
             if champion:
@@ -120,12 +156,14 @@ class Night:
             raise DataError(f"Tonight's import into {stale[0]} failed, so {self.config.name} was not scored.")
 
     def run_import(self) -> dict[str, Any] | None:
-        if not (self._sources and self._cache):
+        if not (request := self._import_request()):
             return None
-        result = importing.import_sources(
-            self.session, self._spec(), self._sources, self._cache, self._read, self._dtype, self.request.workers
-        )
-        return self._with_kept_rejects(result, "import") if result["rows_rejected"] else result
+        result = importing.import_sources(self.session, request)
+        if not result["rows_in"]:  # an earlier run of this night may have been killed just after its commit
+            earlier = [info for name, info in self._records.files().items() if name.startswith("rejected-import-")]
+            if latest := max(earlier, key=lambda info: info.mtime_ns, default=None):
+                result["rejected"] = str(self._records / latest.base_name)
+        return result
 
     def run_retraining(self) -> dict[str, Any] | None:
         if not self.config.retrain:
@@ -140,8 +178,10 @@ class Night:
     def _judge(self, challenger: Version, request: TrainRequest, retrain: Retrain) -> tuple[bool, str]:
         if promoting.is_suspended(self.session.registry.moves(challenger.name)):
             return False, f"{challenger} was trained but not judged: promotion is off since a rollback."
+        if withdrawn := promoting.withdrawn_twin(self.session, challenger):
+            return False, f"{withdrawn} was withdrawn by a rollback, so only `promote` by hand brings its weights back."
         # A new champion could not publish this night, and every retry would fail on that.
-        earlier = publishing.published_by(self.request.out)
+        earlier = output.published_by(self.request.out)
         if earlier and _is_another_models(earlier, challenger) and not self._may_replace:
             return False, f"{challenger} is not judged until the next night or --replace: tonight is published already."
         on = self._at(retrain.promote_on) if retrain.promote_on else request.data
@@ -158,43 +198,45 @@ class Night:
         return result["promoted"], result["verdict"]
 
     def run_scoring(self) -> dict[str, Any]:
-        champion = self._champion()
-        if (earlier := self._require_replaceable(champion)) and self._must_keep(earlier, champion):
-            file = publishing.scores_file(self.request.out)
-            kept = self._record("replaced-{model_name}-v{model_version}-{data:.8}.parquet".format(**earlier))
-            with file.local_copy() as original, kept.staged() as copy:
-                shutil.copyfile(original, copy)
-        result = self._with_kept_rejects(scoring.score(self.session, champion, self.request), "score")
-        self._record("published.json").write_json(result)
+        started, champion = output.place_in_line(self.session.workspace, self.request.out), self._champion()
+        self._require_replaceable(champion)
+        before_replacing = partial(self._before_replacing, champion)
+        request = replace(self.request, rejects_folder=self._records, before_replacing=before_replacing)
+        try:
+            result = scoring.score(self.session, champion, request, started)
+        except _Withdrawn:
+            note(f"{champion} was rolled back meanwhile; scoring again with the champion")
+            return self.run_scoring()
+        if result["published"]:
+            (self._records / "published.json").write_json(result)
         return result
 
-    def _must_keep(self, earlier: dict[str, Any], champion: Version) -> bool:
+    def _before_replacing(self, champion: Version, earlier: Stamp | None) -> None:
+        """Looks again at the last moment, since another run may have come and gone while this one scored."""
+        if self._champion().number != champion.number and promoting.withdrawn_twin(self.session, champion):
+            raise _Withdrawn
+        if earlier and self._must_keep(earlier, champion):
+            kept = self._records / f"replaced-{earlier.model_name}-v{earlier.model_version}-{earlier.data:.8}.parquet"
+            with output.scores_file(self.request.out).local_copy() as original, kept.staged() as copy:
+                shutil.copyfile(original, copy)
+
+    def _must_keep(self, earlier: Stamp, champion: Version) -> bool:
         """Another model's scores; or a past night's, whose input has since changed."""
         if _is_another_models(earlier, champion):
             return True
-        return self._date < today() and bool(earlier["data"] != discover([self.request.data]).digest)
+        return self._date < today() and earlier.data != discover([self.request.data]).digest
 
-    def _require_replaceable(self, champion: Version) -> dict[str, Any] | None:
-        """What this night's published scores came from, if it has any."""
-        earlier = publishing.published_by(self.request.out)
+    def _require_replaceable(self, champion: Version) -> None:
+        earlier = output.published_by(self.request.out)
         if earlier and _is_another_models(earlier, champion) and not self._may_replace:
             raise UsageError(
-                f"{self.request.out} was published by {earlier['model_name']}/{earlier['model_version']}, "
+                f"{self.request.out} was published by {earlier.model_name}/{earlier.model_version}, "
                 f"and the champion is now {champion}.",
                 "Pass --replace to score the night again; the old scores are kept in the workspace.",
             )
-        return earlier
 
-    def _record(self, name: str) -> Location:
+    @property
+    def _records(self) -> Location:
         """Kept for good. One model may publish to several places in a night."""
-        return (
-            self.session.workspace.night(self._date.isoformat())
-            / f"{self.config.name}-{digest(str(self.request.out))[:8]}"
-            / name
-        )
-
-    def _with_kept_rejects(self, result: dict[str, Any], stage: str) -> dict[str, Any]:
-        source = self.session.workspace.root.at(Location.of(result["rejected"]).path)
-        kept = self._record(f"rejected-{stage}-{source.name}")
-        kept.write(source.read())
-        return result | {"rejected": str(kept)}
+        night = self.session.workspace.night(self._date.isoformat())
+        return night / f"{self.config.name}-{digest(str(self.request.out))[:8]}"

@@ -38,9 +38,15 @@ class _Outcome:
 
 
 def nightly(
-    session: Session, config: NightlyConfig, folder: Path, night: date, replace: bool, dry_run: bool
+    session: Session,
+    config: NightlyConfig,
+    folder: Path,
+    night: date,
+    replace: bool,
+    dry_run: bool,
+    accept_drift: bool = False,
 ) -> dict[str, Any]:
-    outcomes = [_Outcome(Night(session, model, folder, night, replace)) for model in config.models]
+    outcomes = [_Outcome(Night(session, model, folder, night, replace, accept_drift)) for model in config.models]
     outputs = [outcome.night.request.out for outcome in outcomes]
     if shared := [out for out in outputs if outputs.count(out) > 1]:
         raise UsageError(f"Two models publish to {shared[0]}.", "Give each its own `to`.")

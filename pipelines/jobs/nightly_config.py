@@ -38,7 +38,9 @@ class ModelNight(Settings):
     data: str | None = None
     to: str
     dtype: Keyword[str] | None = None
+    on_overwrite: Keyword[Literal["add", "replace"]] | None = None
     backbone: str | None = None
+    timezone: str | None = None
     shape: str | tuple[str, ...] | None = None
     columns: dict[str, str] = Field(default_factory=dict)
     keep: OneOrMany = ()

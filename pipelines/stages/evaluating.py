@@ -1,16 +1,19 @@
 """`evaluate`: figures on labelled rows that the model has not seen, scored as `score` scores them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from heads.metrics.bootstrap import Assessment, MetricOptions, Resamples
-from heads.rows import Array, Arrays
+from heads.rows import Array
 from heads.sequences import column_of, value_counts
 from heads.specs import HeadSpec
 from heads.specs.base import BAND
+from heads.targets import Targets
 from pipelines.adapters.registry import Version
 from pipelines.base.config import Workers
 from pipelines.base.errors import DataError, UsageError
@@ -18,17 +21,18 @@ from pipelines.base.progress import warn
 from pipelines.base.storage import Location, digest
 from pipelines.data.bundle import Bundle
 from pipelines.data.discovery import Data, discover
-from pipelines.data.keys import as_text, is_seen
+from pipelines.data.ids import as_text
 from pipelines.data.label_table import LabelTable
-from pipelines.data.labelled import label_rows, take
-from pipelines.data.rejects import join_rejects, settle_rejects
-from pipelines.data.repeats import count_repeats
+from pipelines.data.labelled import label_rows
+from pipelines.data.rejects import settle_rejects
+from pipelines.data.repeats import count_repeats, key_hashes
+from pipelines.data.seen import SeenRows
 from pipelines.stages import drift, report
-from pipelines.stages.score_store import saved_scores
+from pipelines.stages.score_store import SavedScores
 from pipelines.stages.scoring import check_data
 from pipelines.stages.session import Session
 from pipelines.workers.part_scorer import ScoreOptions
-from pipelines.workers.saved_part import INPUT, OUTPUT, SIGNATURE, section
+from pipelines.workers.score_file import INPUT, OUTPUT, SIGNATURE, section
 
 MAX_SLICES = 50
 
@@ -48,7 +52,7 @@ class Judged:
     """The labelled, unseen rows."""
 
     scores: pa.Table
-    targets: Arrays
+    targets: Targets
     groups: Array
     slices: pa.Array | None
     counts: dict[str, int]
@@ -56,7 +60,7 @@ class Judged:
     def assess(self, spec: HeadSpec, options: MetricOptions, rows: Array | None = None) -> Assessment:
         if rows is None:
             return spec.assess(self.scores, self.targets, Resamples(self.groups), options)
-        return spec.assess(self.scores.take(rows), take(self.targets, rows), Resamples(self.groups[rows]), options)
+        return spec.assess(self.scores.take(rows), self.targets.take(rows), Resamples(self.groups[rows]), options)
 
 
 def judge(
@@ -66,7 +70,7 @@ def judge(
     data: Data,
     request: EvaluateRequest,
     spec: HeadSpec,
-    seen: Array,
+    seen: Sequence[SeenRows],
 ) -> Judged:
     """Score `data` with `bundle`, and label it as `spec` does."""
     by = (request.by,) if request.by else ()
@@ -76,28 +80,30 @@ def judge(
         request.options, keep=(*spec.label_columns, *spec.input_columns, spec.group_column or spec.id_column, *by)
     )
     purpose = ("evaluate", version.number, request.data)
-    with saved_scores(session, version, bundle, data, options, purpose=purpose, workers=request.workers) as saved:
+    with SavedScores(
+        session, version, bundle, data, options, use="evaluation", purpose=purpose, workers=request.workers
+    ) as saved:
         tables = [(str(part.file), table) for part, table in saved.tables()]
-        unscored = saved.rejected(spec)
-    labelled = label_rows(spec, [(source, section(INPUT, table)) for source, table in tables], labels)
-    rejected = join_rejects(spec, filter(None, [unscored, *labelled.rejected]))
-    rows_in = labelled.rows_in + len(unscored)
+        unscored = list(saved.rejected().values())
+    labelled = label_rows(spec, [(source, section(INPUT, table)) for source, table in tables], labels, unscored)
+    rejected, rows_in = labelled.rejected, labelled.rows_in
     file = session.workspace.rejected(digest(purpose, data.digest, bundle.digest, request.labels))
-    settle_rejects(rejected, rows_in, options.read.max_rejects, file, data)
+    settle_rejects(rejected, rows_in, options.read.max_rejects, file, data, [labelled.labelled_rows])
     labelled.require_some(spec, data)
-    unseen = ~is_seen(labelled.identities["probes"], seen)
+    zone_stated = bool(options.read.timezone)
+    unseen = ~np.any([labelled.by_key(partial(one.contains, spec, zone_stated=zone_stated)) for one in seen], axis=0)
     if not unseen.any():
         raise DataError(
             f"All {len(unseen):,} labelled rows of {data} were used to train or validate.", "Evaluate on other rows."
         )
-    if repeats := count_repeats(labelled.identities["marks"][unseen, 0]):
+    if repeats := count_repeats(labelled.by_key(partial(key_hashes, spec))[unseen]):
         warn(f"{repeats:,} rows repeat the key of an earlier row; all are counted")
     rows = labelled.positions[unseen]
-    scores, marks = (
+    scores, statistics = (
         pa.concat_tables(section(prefix, table) for _, table in tables).take(rows) for prefix in (OUTPUT, SIGNATURE)
     )
-    for name in marks.column_names:
-        scores = scores.append_column(name, marks[name])
+    for name in statistics.column_names:
+        scores = scores.append_column(name, statistics[name])
     slices = (
         pa.concat_arrays([_slice_names(section(INPUT, table), request.by) for _, table in tables]).take(rows)
         if request.by
@@ -110,7 +116,7 @@ def judge(
         "rows_unlabelled": labelled.rows_unlabelled,
         "rows_rejected": len(rejected),
     }
-    return Judged(scores, take(labelled.targets, unseen), labelled.identities["group"][unseen], slices, counts)
+    return Judged(scores, labelled.targets.take(np.flatnonzero(unseen)), labelled.groups[unseen], slices, counts)
 
 
 def _slice_names(table: pa.Table, column: str) -> pa.Array:
@@ -135,17 +141,20 @@ def figures(assessment: Assessment, groups: Array) -> dict[str, Any]:
 
 def evaluate(session: Session, version: Version, request: EvaluateRequest) -> dict[str, Any]:
     data, bundle = discover([request.data]), session.registry.download(version)
-    spec = bundle.model.spec
+    spec, seen = bundle.model.spec, session.registry.seen_rows(version)
+    if not seen:
+        warn(f"{version} has no record of its training rows, so none is left out; see `register --trained-on`")
     with session.tracker.run("evaluate", str(version)) as run:
         run.log_params(version.names() | request.metrics.model_dump())
         run.log_data("evaluation", str(data), data.digest)
-        judged = judge(session, version, bundle, data, request, spec, bundle.seen)
+        judged = judge(session, version, bundle, data, request, spec, [seen])
         assessment = judged.assess(spec, request.metrics)
         result = {
             **version.names(),
             "run_id": run.id,
             "data": str(data),
             **judged.counts,
+            "seen_rows_known": bool(seen),
             **figures(assessment, judged.groups),
             "confusion": assessment.confusion,
             "bands": value_counts(judged.scores[BAND]),

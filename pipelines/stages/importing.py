@@ -1,35 +1,53 @@
 """`import`: sources into a cache. The whole import becomes visible at once, or none of it."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 
-from heads.rows import Array
 from heads.specs import HeadSpec
 from pipelines.adapters.pool import run_tasks
 from pipelines.base.config import Workers
-from pipelines.base.errors import UsageError
+from pipelines.base.errors import DataError, UsageError
+from pipelines.base.progress import warn
 from pipelines.base.storage import DAY, Location, age, in_threads
-from pipelines.data.cache import RECORDS, Cache, Record
+from pipelines.data.cache import RECORDS, Cache
 from pipelines.data.cache_appender import layout_of
-from pipelines.data.cache_file import CacheFile
+from pipelines.data.cache_record import Record, Source
+from pipelines.data.cache_update import OVERWRITTEN, TRIMMED, CacheUpdate, Changes, OnOverwrite
+from pipelines.data.compatibility import fit_to_data
 from pipelines.data.discovery import Data, discover
-from pipelines.data.part import Part, digest_of, pack
+from pipelines.data.part import Part, digest_of, pack, require_unchanged
 from pipelines.data.read_options import ReadOptions
-from pipelines.data.reader import Reader, fit_to_data
+from pipelines.data.reader import Reader
 from pipelines.data.rejects import join_rejects, settle_rejects
-from pipelines.data.repeats import count_repeats, quick_hashes
 from pipelines.stages.session import Session
 from pipelines.workers.importer import Importer
 
 TASKS_WANTED = 256
 TASK_BYTES = (64 << 20, 2 << 30)
+
+
+@dataclass(frozen=True)
+class ImportRequest:
+    spec: HeadSpec
+    sources: Sequence[Location]
+    to: Location
+    read: ReadOptions = field(default_factory=ReadOptions)
+    dtype: torch.dtype | None = None
+    workers: Workers | None = None
+    on_overwrite: OnOverwrite | None = None
+    rejects_folder: Location | None = None  # to keep the rejected rows in, for good
+
+
+@dataclass(frozen=True)
+class ImportPlan:
+    data: Data
+    importer: Importer
+    new: list[Part]  # those that the cache doesn't have yet
+    held: Record  # what it had when the plan was made
 
 
 @dataclass(frozen=True)
@@ -39,71 +57,94 @@ class Converted:
 
     @property
     def rows(self) -> int:
-        return sum(file["rows"] for file in self.record.files.values())
+        return sum(file.rows for file in self.record.files.values())
 
 
-def plan_import(
-    spec: HeadSpec, sources: Sequence[Location], cache: Cache, options: ReadOptions, dtype: torch.dtype | None
-) -> tuple[Data, Importer, list[Part]]:
-    """The sources, their importer, and the parts that the cache doesn't have yet. Writes nothing."""
+def plan_import(request: ImportRequest) -> ImportPlan:
+    """Writes nothing."""
+    cache, options = Cache(request.to), request.read
     (cache.root / RECORDS).require_writable()
-    data = discover(sources, besides=cache.root)
+    data = discover(request.sources, besides=cache.root)
     if data.layouts:
         raise UsageError(f"{next(iter(data.layouts))} is a cache already.", "Every command reads it as it is.")
-    held, live = cache.layout(), cache.intact_sources()
-    unchanged = Importer(cache, Reader(spec, options, dtype=dtype), options.backbone).fingerprint
-    new = [part for part in data.parts if live.get(str(part.file), {}).get("fingerprint") != unchanged(part)]
-    spec, _ = fit_to_data(spec, replace(data, parts=new, layouts={cache.root: held} if held else {}), options)
+    layout, held = cache.layout(), cache.intact()
+    fingerprint = Importer(cache, Reader(request.spec, options, dtype=request.dtype), options.backbone).fingerprint
+    new = [part for part in data.parts if held.sources.get(str(part.file), Source()).fingerprint != fingerprint(part)]
+    arriving = replace(data, parts=new, layouts={cache.root: layout} if layout else {})
+    spec, _ = fit_to_data(request.spec, arriving, options)
     cache.require(layout_of(spec, options.backbone))
-    return data, Importer(cache, Reader(spec, options, dtype=dtype), options.backbone), new
+    return ImportPlan(data, Importer(cache, Reader(spec, options, dtype=request.dtype), options.backbone), new, held)
 
 
-def import_sources(
-    session: Session,
-    spec: HeadSpec,
-    sources: Sequence[Location],
-    to: Location,
-    options: ReadOptions,
-    dtype: torch.dtype | None = None,
-    workers: Workers | None = None,
-) -> dict[str, Any]:
-    session.require_lasting(to, "cache")
-    cache = Cache(to)
-    data, importer, new = plan_import(spec, sources, cache, options, dtype)
-    converted = convert(session, importer, new, f"Importing into {to.name}", workers)
+def import_sources(session: Session, request: ImportRequest) -> dict[str, Any]:
+    session.require_lasting(request.to, "cache")
+    plan = plan_import(request)
+    converted = convert(session, plan.importer, plan.new, f"Importing into {request.to.name}", request.workers)
     rows_in = converted.rows + len(converted.rejected)
-    rejected = session.workspace.rejected(digest_of(new))
-    if new:
-        settle_rejects(converted.rejected, rows_in, options.max_rejects, rejected, data)
-        record = cache.superseding(converted.record, partial(_is_gone, new[0].file))
-        cache.commit(layout_of(importer.reader.spec, importer.backbone), record)
-    imported = len({part.file for part in new})
+    imported = len({part.file for part in plan.new})
+    unchanged = len({part.file for part in plan.data.parts}) - imported
+    rejected = session.workspace.rejected(digest_of(plan.new), request.rejects_folder, "import")
+    if rows_in or not unchanged:  # before the commit, after which a second run would find nothing to reject
+        settle_rejects(converted.rejected, rows_in, request.read.max_rejects, rejected, plan.data)
+    changes = _commit(plan, converted.record, request)
+    if changes.removed:
+        warn(f"{changes.removed:,} rows have left {request.to}, as their files no longer have them")
+    if changes.repeated:
+        warn(f"{changes.repeated:,} rows repeat the key of another row of {request.to}; all are kept")
     return {
-        "cache": str(to),
+        "cache": str(request.to),
         "sources_imported": imported,
-        "sources_unchanged": len({part.file for part in data.parts}) - imported,
+        "sources_unchanged": unchanged,
+        "files_passed_over": plan.data.names_passed_over(),
         "rows_in": rows_in,
-        "rows_imported": converted.rows,
-        "rows_repeated": _count_repeats(spec, cache, converted.record),
+        "rows_imported": changes.imported,
+        "rows_unchanged": converted.rows - changes.imported,
+        "rows_retired": changes.replaced + changes.removed,
+        "rows_replaced": changes.replaced,
+        "rows_repeated": changes.repeated,
         "rows_rejected": len(converted.rejected),
         "rejected": str(rejected) if rows_in else None,
     }
 
 
-def _is_gone(neighbour: Location, source: str) -> bool:
-    """Known only for a file on the same filesystem as `neighbour`. A CacheWriter's source is no file at all."""
-    prefix = f"{neighbour.scheme}://" if neighbour.scheme else "/"
-    return source.startswith(prefix) and not neighbour.at(Location.of(source).path).exists()
+def _commit(plan: ImportPlan, converted: Record, request: ImportRequest) -> Changes:
+    cache, spec, data = plan.importer.cache, plan.importer.reader.spec, plan.data
+    listed, here = {str(part.file) for part in data.parts}, data.parts[0].file
+
+    def file_of(source: str) -> Location | None:
+        """Known only for a file on the filesystem that is being imported from."""
+        prefix = f"{here.scheme}://" if here.scheme else ""
+        return here.at(source.removeprefix(prefix)) if source.startswith(prefix or "/") else None
+
+    def is_gone(source: str) -> bool:
+        if OVERWRITTEN in source and source not in listed:
+            return True
+        file = None if source in listed else file_of(source)
+        return file is not None and (file in data.listing.links or not file.exists())
+
+    unlisted = [name for name, one in plan.held.sources.items() if one.fingerprint and one.spans and name not in listed]
+    if not (plan.new or unlisted):
+        return Changes()
+    dropped = [
+        name
+        for name in unlisted
+        if OVERWRITTEN not in name and (file := file_of(name)) and data.listing.table_dropped(file)
+    ]
+    arriving = Record(converted.files, converted.sources | dict.fromkeys(dropped, Source(TRIMMED)))
+    with cache.editing():
+        _require_still_current(plan)
+        record, changes = CacheUpdate(cache, spec, request.read, arriving, is_gone).work_out(request.on_overwrite)
+        if record.sources:
+            cache.commit(layout_of(spec, request.read.backbone), record)
+    return changes
 
 
-def _count_repeats(spec: HeadSpec, cache: Cache, record: Record) -> int:
-    """Among the rows of this import; `inspect` counts them across the whole cache."""
-
-    def hashes(name: str) -> Array:
-        with CacheFile(cache.root / name) as file:
-            return quick_hashes(file.columns(None, spec.key_columns(file.small_columns)))
-
-    return count_repeats(np.concatenate([np.empty(0, np.uint64), *in_threads(hashes, record.files)]))
+def _require_still_current(plan: ImportPlan) -> None:
+    """An import that overlapped this one may have brought a later form of the same file."""
+    now = plan.importer.cache.live().sources
+    for part in plan.new:
+        if now.get(str(part.file)) != plan.held.sources.get(str(part.file)):
+            require_unchanged(part)
 
 
 def convert(
@@ -114,17 +155,20 @@ def convert(
     cache.claim()
     least, most = TASK_BYTES
     tasks = pack(parts, min(most, max(least, sum(part.cost for part in parts) // TASKS_WANTED)))
-    receipts, present, now = cache.pending.files(), cache.root.files(), time.time()
+    receipts, present = cache.pending.files(), cache.root.files()
+    now = cache.now() if receipts else 0.0
 
     def is_done(task: list[Part]) -> bool:
         # An old receipt is not trusted: garbage collection may be about to take its files.
-        receipt = receipts.get(importer.receipt_file(task).name)
-        return bool(
-            receipt and age(receipt, now) < DAY and importer.receipt(task).record.files.keys() <= present.keys()
-        )
+        if not (info := receipts.get(importer.receipt_file(task).name)) or age(info, now) > DAY:
+            return False
+        receipt = importer.receipt(task)
+        return receipt is not None and receipt.record.files.keys() <= present.keys()
 
     todo = [task for task in tasks if not is_done(task)]
     run_tasks(session.cluster, importer, todo, title, writes_to=cache.root, workers=workers)
-    done = list(in_threads(importer.receipt, tasks))
-    rejected = join_rejects(importer.reader.spec, (receipt.rejected for receipt in done if receipt.rejected))
+    done = list(filter(None, in_threads(importer.receipt, tasks)))
+    if len(done) < len(tasks):
+        raise DataError(f"Receipts in {cache.pending} were lost or damaged just now.", "Run the command again.")
+    rejected = join_rejects(importer.reader.spec, (receipt.rejected for receipt in done))
     return Converted(Record.joined(receipt.record for receipt in done), rejected)

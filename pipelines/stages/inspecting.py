@@ -8,16 +8,18 @@ from heads.specs import SPECS
 from pipelines.adapters.pool import run_tasks
 from pipelines.base.errors import DataError
 from pipelines.base.storage import Location
+from pipelines.data.compatibility import fit_to_data
 from pipelines.data.discovery import Data, discover
 from pipelines.data.part import pack
 from pipelines.data.read_options import ReadOptions, known_columns
-from pipelines.data.reader import Reader, column_names, fit_to_data
+from pipelines.data.reader import Reader, column_names
 from pipelines.data.repeats import count_repeats
 from pipelines.data.specs import make_spec
 from pipelines.stages.session import Session
 from pipelines.workers.inspector import Inspector, Tally
 
 TASK_BYTES = 128 << 20
+SHAPES_SHOWN = 100
 
 
 def inspect(
@@ -37,11 +39,12 @@ def inspect(
         "backbone": backbone,
         **{name: getattr(spec, name) for name in spec.cache_options},
         "files": len({part.file for part in data.parts}),
+        "files_passed_over": data.names_passed_over(),
         "bytes": sum(part.size for part in data.parts),
         "rows": rows,
         "features": [
             {"dtype": dtype, "shape": list(shape), "rows": count}
-            for (dtype, shape), count in tally.shapes.most_common()
+            for (dtype, shape), count in tally.shapes.most_common(SHAPES_SHOWN)
         ],
         "columns": tally.columns,
         "labels": dict(tally.labels.most_common(100)),
@@ -55,7 +58,9 @@ def inspect(
 def _guess_head(data: Data, options: ReadOptions) -> str:
     if data.layouts:
         return next(iter(data.layouts.values())).head
-    first = data.parts[0]
+    first = next((part for part in data.parts if column_names(part)), None)
+    if first is None:
+        raise DataError(f"The input {data} is empty: it has no rows.", "Check the job that wrote it.")
     names = column_names(first)
     for head, spec in SPECS.items():
         if {spec.id_column, *spec.feature_columns} & set(options.our_names(names, known_columns(spec), first.file)):

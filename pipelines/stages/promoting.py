@@ -1,5 +1,7 @@
 """`promote`, `rollback` and `models`: `@champion` moves on evidence, and moves back in one command."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ from heads.metrics.bootstrap import MIN_GROUPS
 from pipelines.adapters.registry import Version
 from pipelines.base.errors import DataError, PromotionRefused, UsageError
 from pipelines.base.model_ref import CHAMPION, ModelRef
+from pipelines.base.progress import warn
 from pipelines.data.bundle import Bundle
 from pipelines.data.discovery import discover
 from pipelines.stages.evaluating import EvaluateRequest, judge
@@ -15,6 +18,12 @@ from pipelines.stages.session import Session
 
 CONFIDENCE = 0.95
 PROMOTION, ROLLBACK = "promotion", "rollback"
+
+
+@dataclass(frozen=True)
+class _Contender:
+    version: Version
+    bundle: Bundle
 
 
 def champion_of(session: Session, name: str) -> Version | None:
@@ -27,14 +36,31 @@ def is_suspended(moves: list[dict[str, Any]]) -> bool:
     return bool(moves) and moves[-1]["kind"] == ROLLBACK
 
 
+def withdrawn_twin(session: Session, version: Version) -> Version | None:
+    """The version with these weights that a rollback withdrew and nobody has promoted since, if there is one."""
+    withdrawn: set[int] = set()
+    for move in session.registry.moves(version.name):
+        if move["kind"] == ROLLBACK:
+            withdrawn.add(move["from"])
+        withdrawn.discard(move["to"])
+    if version.number in withdrawn or not withdrawn:
+        return version if withdrawn else None
+    weights = session.registry.download(version).model.weights_checksum()
+    for other in (one for one in session.registry.versions(version.name) if one.number in withdrawn):
+        if (bundle := session.registry.readable(other)) and bundle.model.weights_checksum() == weights:
+            return other
+    return None
+
+
 def promote(
     session: Session,
     challenger: Version,
     on: EvaluateRequest | None,
     confidence: float = CONFIDENCE,
     metric: str | None = None,
+    unseen: bool = False,
 ) -> dict[str, Any]:
-    """With no data to judge `on`, the promotion is forced."""
+    """With no data to judge `on`, the promotion is forced. `unseen` is the user's word that the model is new to it."""
     registry, champion = session.registry, champion_of(session, challenger.name)
     result = {**challenger.names(), "previous_version": champion and champion.number}
     if champion and champion.number == challenger.number:
@@ -43,13 +69,22 @@ def promote(
             registry.move_champion(challenger, PROMOTION, {"confirmed": True})
             verdict += " Nightly promotion is on again."
         return result | {"promoted": False, "verdict": verdict}
-    new, old = registry.download(challenger), registry.download(champion) if champion else None
+    new = registry.download(challenger)
+    old = _incumbent(session, champion, forced=on is None) if champion else None
+    if metric and new.model.spec.metric_names:
+        _require_metric(metric, new.model.spec.metric_names)
     with session.tracker.run("promote", str(challenger)) as run:
         run.log_params(result | {"forced": on is None})
         refusal = _mismatch(new, old, forced=on is None) if old else None
+        if on and not (refusal or unseen or registry.seen_rows(challenger)):
+            refusal = (
+                "nothing records which rows it was trained on, and on those any model looks good. Register it with "
+                "--trained-on DATA, or pass --unseen if you know that it has seen none of these"
+            )
         evidence: dict[str, Any] = {"forced": on is None, "run_id": run.id}
         if on and not refusal:
-            evidence |= _compare(session, (challenger, new), (champion, old) if champion and old else None, on, metric)
+            contenders = [_Contender(challenger, new), *([_Contender(champion, old)] if champion and old else [])]
+            evidence |= _compare(session, contenders, on, metric)
             evidence["confidence_needed"] = confidence
             run.log_metrics({key: evidence[key] for key in ("challenger", "incumbent", "confidence", "rows")})
             refusal = _shortfall(evidence)
@@ -62,6 +97,20 @@ def promote(
     if refusal:
         raise PromotionRefused(f"{challenger} was not promoted: {refusal}.", _standing(evidence), result)
     return result | {"verdict": f"{challenger} is now the champion. {_standing(evidence)}".strip()}
+
+
+def _incumbent(session: Session, champion: Version, forced: bool) -> Bundle | None:
+    """Force replaces a champion whose files are gone or damaged."""
+    if not forced:
+        return session.registry.download(champion)
+    if not (bundle := session.registry.readable(champion)):
+        warn(f"{champion} can't be read, so its inputs and classes were not compared with its successor's")
+    return bundle
+
+
+def _require_metric(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise UsageError(f"There is no metric {name}.", f"Choose from: {', '.join(known)}.")
 
 
 def _mismatch(new: Bundle, old: Bundle, forced: bool) -> str | None:
@@ -78,23 +127,17 @@ def _mismatch(new: Bundle, old: Bundle, forced: bool) -> str | None:
     return None
 
 
-def _compare(
-    session: Session,
-    challenger: tuple[Version, Bundle],
-    champion: tuple[Version, Bundle] | None,
-    on: EvaluateRequest,
-    name: str | None,
-) -> dict[str, Any]:
-    data, spec = discover([on.data]), challenger[1].model.spec
-    contenders = [challenger, champion] if champion else [challenger]
-    seen = np.concatenate([bundle.seen for _, bundle in contenders])
-    judged = [judge(session, version, bundle, data, on, spec, seen) for version, bundle in contenders]
+def _compare(session: Session, contenders: list[_Contender], on: EvaluateRequest, name: str | None) -> dict[str, Any]:
+    """The challenger comes first, and then the champion if there is one."""
+    data, spec = discover([on.data]), contenders[0].bundle.model.spec
+    champion = contenders[1].version if len(contenders) > 1 else None
+    seen = [session.registry.seen_rows(one.version) for one in contenders]
+    judged = [judge(session, one.version, one.bundle, data, on, spec, seen) for one in contenders]
     if not np.array_equal(judged[0].groups, judged[-1].groups):
-        raise DataError(f"The two models reject different rows of {data}.", "Remove the rows with huge feature values.")
+        raise DataError(f"The two models reject different rows of {data}.", "Remove the rows that either rejects.")
     assessments = [rows.assess(spec, on.metrics).metrics for rows in judged]
     name = name or spec.gate_metric
-    if name not in assessments[0]:
-        raise UsageError(f"There is no metric {name}.", f"Choose from: {', '.join(assessments[0])}.")
+    _require_metric(name, assessments[0])
     ours = assessments[0][name]
     theirs = assessments[1][name].draws if champion else ours.baseline_draws
     # A tie is no gain, and neither is a resample in which the metric is undefined.
@@ -103,13 +146,14 @@ def _compare(
         wins &= ranking.draws > ranking.baseline_draws  # on few rows, noise beats average precision's baseline
     return {
         "metric": name,
-        "against": str(champion[0]) if champion else "the trivial baseline",
+        "against": str(champion) if champion else "the trivial baseline",
         "challenger": _number(ours.draws[0]),
         "incumbent": _number(theirs[0]),
         "confidence": float(wins[1:].mean()),
         "undefined": ours.undefined,
         "rows": judged[0].counts["rows_evaluated"],
         "rows_seen": judged[0].counts["rows_seen"],
+        "without_seen_rows": [str(one.version) for one, rows in zip(contenders, seen, strict=True) if not rows],
         "groups": len(np.unique(judged[0].groups)),
         "data": str(data)[:1000],
     }
@@ -132,14 +176,19 @@ def _shortfall(evidence: dict[str, Any]) -> str | None:
 def _standing(evidence: dict[str, Any]) -> str:
     if evidence.get("challenger") is None or evidence["incumbent"] is None:
         return ""
+    rows = "unseen rows"
+    if unrecorded := evidence["without_seen_rows"]:
+        rows = f"rows (what {' and '.join(unrecorded)} had seen is not recorded)"
     return (
         f"{evidence['metric']}: {evidence['challenger']:.4f} against {evidence['incumbent']:.4f} "
         f"for {evidence['against']}, "
-        f"on {evidence['rows']:,} unseen rows; better in {evidence['confidence']:.1%} of resamples."
+        f"on {evidence['rows']:,} {rows}; better in {evidence['confidence']:.1%} of resamples."
     )
 
 
-def rollback(session: Session, name: str, to: int | None) -> dict[str, Any]:
+def rollback(session: Session, name: str, to: ModelRef | None) -> dict[str, Any]:
+    if to and to.name != name:
+        raise UsageError(f"{to} is not a version of {name}.", f"Give --to a number, or {name}/NUMBER.")
     registry = session.registry
     current = registry.resolve(ModelRef(name, alias=CHAMPION))
     line: list[int] = []  # the champions that a rollback can still reach, oldest first
@@ -151,8 +200,10 @@ def rollback(session: Session, name: str, to: int | None) -> dict[str, Any]:
     earlier = line[:-1] if line[-1:] == [current.number] else line
     if to is None and not earlier:
         raise UsageError(f"{current} has no earlier champion to go back to.", "Name a version with --to.")
-    target = registry.resolve(ModelRef(name, earlier[-1] if to is None else to))
-    if to is not None and (mismatch := _mismatch(registry.download(target), registry.download(current), forced=True)):
+    target = registry.resolve(to or ModelRef(name, earlier[-1]))
+    restored = registry.download(target)
+    leaving = _incumbent(session, current, forced=True) if to else None
+    if leaving and (mismatch := _mismatch(restored, leaving, forced=True)):
         raise UsageError(f"Can't roll back to {target}: {mismatch}.")
     if target.number != current.number or not is_suspended(registry.moves(name)):
         registry.move_champion(target, ROLLBACK, {})

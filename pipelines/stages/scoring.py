@@ -1,24 +1,31 @@
 """`score`: score what is new, check the whole result, and publish it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import pyarrow as pa
 
 from pipelines.adapters.registry import Version
 from pipelines.adapters.tracking import Run
 from pipelines.base.config import Workers
 from pipelines.base.errors import DataError, UsageError, did_you_mean
-from pipelines.base.progress import warn
-from pipelines.base.storage import DAY, Location, digest
+from pipelines.base.progress import note, warn
+from pipelines.base.storage import Location, digest
 from pipelines.data.bundle import Bundle
+from pipelines.data.compatibility import fit_to_data, require_backbone
 from pipelines.data.discovery import Data, discover
+from pipelines.data.part import Part
 from pipelines.data.read_options import known_columns
-from pipelines.data.reader import column_names, fit_to_data, require_backbone
-from pipelines.data.rejects import settle_rejects
-from pipelines.stages import publishing
-from pipelines.stages.arrivals import Arrivals
-from pipelines.stages.drift_sample import Sample
-from pipelines.stages.score_store import SavedScores, saved_scores
+from pipelines.data.reader import column_names
+from pipelines.data.rejects import Subset, join_rejects, settle_rejects
+from pipelines.stages import output, publishing
+from pipelines.stages.deliveries import Deliveries
+from pipelines.stages.drift_check import DriftCheck, how_to_remove
+from pipelines.stages.output import Stamp
+from pipelines.stages.score_manifests import Use
+from pipelines.stages.score_store import SavedScores
 from pipelines.stages.session import Session
 from pipelines.workers.part_scorer import ScoreOptions
 
@@ -31,6 +38,10 @@ class ScoreRequest:
     rescore: bool = False
     workers: Workers | None = None
     on_drift: Literal["warn", "block"] = "warn"
+    accept_drift: bool = False
+    use: Use = "score"
+    rejects_folder: Location | None = None  # to keep the rejected rows in, for good
+    before_replacing: Callable[[Stamp | None], None] = lambda earlier: None
 
 
 def check_places(session: Session, request: ScoreRequest) -> None:
@@ -39,7 +50,7 @@ def check_places(session: Session, request: ScoreRequest) -> None:
         if request.out.contains(other) or (other == request.data and other.contains(request.out)):
             raise UsageError(f"The output {request.out} overlaps {other}.", "Publish to a folder of its own.")
     request.out.require_writable()
-    publishing.published_by(request.out)
+    output.published_by(request.out)
 
 
 def check_data(bundle: Bundle, data: Data, options: ScoreOptions, wanted: tuple[str, ...]) -> None:
@@ -48,76 +59,117 @@ def check_data(bundle: Bundle, data: Data, options: ScoreOptions, wanted: tuple[
     require_backbone(data, fit_to_data(spec, data, options.read)[1], bundle.model.backbone)
     if options.summary and not spec.summary_output:
         raise UsageError(f"The {spec.kind} head has no summary.", "Leave out --summary.")
-    missing = set(wanted)
+    missing, seen = set(wanted), set[str]()
     for part in reversed(data.parts) if missing else ():
-        names = options.read.our_names(column_names(part), known_columns(spec), part.file)
-        names = [name for name in names if name not in spec.feature_columns]
-        if not (missing := missing - {*names, spec.id_column}):
+        sharing = [spec.id_column, spec.group_column]
+        seen |= options.read.our_names(column_names(part), known_columns(spec), part.file, sharing).keys()
+        seen -= spec.feature_columns.keys()
+        if not (missing := missing - {*seen, spec.id_column}):
             return
     if missing:
-        raise UsageError(f"{data} has no column {min(missing)} beside its features.", did_you_mean(min(missing), names))
+        raise UsageError(f"{data} has no column {min(missing)} beside its features.", did_you_mean(min(missing), seen))
 
 
-def score(session: Session, version: Version, request: ScoreRequest) -> dict[str, Any]:
-    started, options, out = time.monotonic(), request.options, request.out
+def score(session: Session, version: Version, request: ScoreRequest, started: int | None = None) -> dict[str, Any]:
+    """`started` is the run's place in line, which is taken before its model is chosen."""
+    clock, options, out = time.monotonic(), request.options, request.out
     check_places(session, request)
+    started = started or output.place_in_line(session.workspace, out)
     data, bundle = discover([request.data]), session.registry.download(version)
     check_data(bundle, data, options, options.keep)
-    rejected_file = session.workspace.rejected(digest(data.digest, bundle.digest, options.read.shape))
+    identity = digest(data.digest, bundle.digest, options.read.settings())
+    rejected_file = session.workspace.rejected(identity, request.rejects_folder, "score")
     with session.tracker.run("score", str(version)) as run:
         run.log_params({**version.names(), "to": out, "precision": options.precision})
         run.log_data("scoring", str(data), data.digest)
-        with saved_scores(
-            session, version, bundle, data, options, purpose=out, rescore=request.rescore, workers=request.workers
+        with SavedScores(
+            session,
+            version,
+            bundle,
+            data,
+            options,
+            use=request.use,
+            purpose=out,
+            rescore=request.rescore,
+            workers=request.workers,
         ) as saved:
-            rejected = saved.rejected(bundle.model.spec)
-            fresh = sum(saved.parts[part].scored for part in saved.fresh)
-            counts = {
-                "rows_in": saved.scored + len(rejected),
-                "rows_scored": fresh,
-                "rows_reused": saved.scored - fresh,
-                "rows_rejected": len(rejected),
-            }
+            deliveries = Deliveries(session.workspace.saved_scores(version.name), data.parts, saved.published_before)
+            by_part = saved.rejected()
+            rejected = join_rejects(bundle.model.spec, by_part.values())
+            counts = {"rows_in": saved.scored + len(rejected), "rows_rejected": len(rejected)}
             run.log_metrics(counts)
-            settle_rejects(rejected, counts["rows_in"], options.read.max_rejects, rejected_file, data)
-            published = _publish(session, run, version, bundle, saved, request)
-        run.log_metrics({"seconds": time.monotonic() - started})
+            new_rows = _unchecked_rows(bundle, saved, deliveries, by_part)
+            settle_rejects(rejected, counts["rows_in"], options.read.max_rejects, rejected_file, data, new_rows)
+            stamp = Stamp(version.name, version.number, data.digest, started)
+            published = _publish(session, run, stamp, bundle, saved, deliveries, request)
+        work = {"rows_scored": saved.scored_now, "rows_reused": saved.scored - saved.scored_now}
+        run.log_metrics(work | {"seconds": time.monotonic() - clock})
     session.workspace.prune()
-    files = {"scores": str(publishing.scores_file(out)), "rejected": str(rejected_file)}
-    return {**version.names(), "run_id": run.id, **files, **counts, **published}
+    return {
+        **version.names(),
+        "run_id": run.id,
+        "scores": str(output.scores_file(out)),
+        "rejected": str(rejected_file),
+        "rows_in": counts["rows_in"],
+        **work,
+        "rows_rejected": len(rejected),
+        "files_passed_over": data.names_passed_over(),
+        "precision": " and ".join(sorted({summary.precision for summary in saved.parts.values() if summary.scored})),
+        **published,
+    }
+
+
+def _unchecked_rows(
+    bundle: Bundle, saved: SavedScores, deliveries: Deliveries, rejected: dict[Part, pa.Table]
+) -> list[Subset]:
+    subsets = []
+    for delivery in deliveries.unsettled() if rejected else ():
+        parts = deliveries.parts_of(delivery)
+        if delivery.state == "unchecked" and (with_rejects := [part for part in rejected if part in parts]):
+            rows = sum(saved.parts[part].scored + saved.parts[part].rejected for part in parts)
+            table = join_rejects(bundle.model.spec, map(rejected.__getitem__, with_rejects))
+            subsets.append(Subset("new rows", rows, table, how_to_remove(with_rejects)))
+    return subsets
 
 
 def _publish(
-    session: Session, run: Run, version: Version, bundle: Bundle, saved: SavedScores, request: ScoreRequest
+    session: Session,
+    run: Run,
+    stamp: Stamp,
+    bundle: Bundle,
+    saved: SavedScores,
+    deliveries: Deliveries,
+    request: ScoreRequest,
 ) -> dict[str, Any]:
-    spec, arrivals = bundle.model.spec, Arrivals(session.workspace.saved_scores(version.name), saved.parts)
-    whole, new = Sample(spec, saved, saved.parts), Sample(spec, saved, arrivals.parts)
-    samples = [whole, new] if 0 < new.population < whole.population else [whole]
-    with publishing.scores_file(request.out).staged(session.workspace.scratch) as staged:
-        written = publishing.write_scores(staged, spec, version, saved, request.options.keep, samples)
-        drifts = max((sample.compare(bundle.reference) for sample in samples), key=lambda found: len(found["drifted"]))
-        run.log_tags({"riskheads.drift": drifts["status"]})
-        run.log_metrics(
-            {f"drift.{name}": measure["distance"] for name, measure in drifts["measures"].items()}
-            | {f"band.{name}": count for name, count in written.bands.items()}
-            | {"rows_repeated": written.repeats}
-        )
-        _react_to_drift(drifts, request, version)
-    arrivals.mark_published(request.out)
-    publishing.clear_leftovers(request.out, time.time() - DAY)
+    spec, is_published = bundle.model.spec, True
+    check = DriftCheck(spec, saved, deliveries)
+    try:
+        with output.replacing(session.workspace, request.out, stamp.started, request.before_replacing) as staged:
+            written = publishing.write_scores(staged, spec, stamp, saved, request.options.keep, check.samples)
+            drifts = check.verdict(bundle.reference, request.accept_drift)
+            run.log_tags({"riskheads.drift": drifts["status"]})
+            run.log_metrics(
+                {f"drift.{name}": measure["distance"] for name, measure in drifts["measures"].items()}
+                | {f"band.{name}": count for name, count in written.bands.items()}
+                | {"rows_repeated": written.repeats}
+            )
+            _react_to_drift(drifts, check, request, f"{stamp.model_name}/{stamp.model_version}")
+    except output.Overtaken:
+        is_published = False
+        note(f"A run that started later has published {request.out}; its scores stay.")
+    check.release_passing()
+    saved.mark_published(deliveries.passed())
     if written.repeats:
         warn(f"{written.repeats:,} rows repeat the key of an earlier row; each has its own score")
-    return {"rows_repeated": written.repeats, "bands": written.bands, "drift": drifts}
+    return {"published": is_published, "rows_repeated": written.repeats, "bands": written.bands, "drift": drifts}
 
 
-def _react_to_drift(drifts: dict[str, Any], request: ScoreRequest, version: Version) -> None:
+def _react_to_drift(drifts: dict[str, Any], check: DriftCheck, request: ScoreRequest, model: str) -> None:
+    if drifts["status"] == "no reference" and request.on_drift == "block":
+        warn(f"{model} was not trained here and has no drift reference, so nothing can be blocked")
     if not drifts["drifted"]:
         return
-    problem = f"{request.data} has drifted from what {version} was trained on, in {', '.join(drifts['drifted'])}"
+    problem = f"{request.data} has drifted from what {model} was trained on, in {', '.join(drifts['drifted'])}"
     if request.on_drift == "block":
-        raise DataError(
-            f"{problem}; nothing was published.",
-            "Check the backbone, retrain, or let drift only warn.",
-            {"drift": drifts},
-        )
-    warn(problem)
+        raise DataError(f"{problem}; nothing was published.", check.remedy(), {"drift": drifts})
+    warn(f"{problem}. {check.remedy()}")

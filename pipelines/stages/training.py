@@ -1,24 +1,25 @@
 """`train`: from labelled features to a registered challenger. The same request resumes, and registers once."""
 
-import math
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from filelock import FileLock
 
+from heads.checksums import sealed
 from heads.model import Model
 from pipelines.adapters.registry import Version
 from pipelines.adapters.tracking import Run
 from pipelines.adapters.train_layout import TrainLayout
 from pipelines.base.errors import RiskheadsError
+from pipelines.base.locks import exclusive
 from pipelines.base.model_ref import CHALLENGER
 from pipelines.base.progress import note, progress
-from pipelines.base.storage import Location, digest
+from pipelines.base.sealed import read_derived
+from pipelines.base.storage import digest
 from pipelines.data.bundle import Bundle
+from pipelines.data.specs import parameter_count
 from pipelines.stages import drift
 from pipelines.stages.session import Session
 from pipelines.stages.training_plan import Inputs, Prepared, TrainRequest, check_inputs, prepare
@@ -30,34 +31,35 @@ from pipelines.workers.train_loop import TrainJob
 
 def train(session: Session, request: TrainRequest) -> dict[str, Any]:
     inputs = check_inputs(request)
-    identity = digest(
+    recipe = digest(
         checkpoint.FORMAT_VERSION,
-        [request.name, request.workers, request.read.columns, request.read.shape, inputs.backbone],
-        [inputs.spec.kind, inputs.spec.model_dump(), request.settings.model_dump()],
-        [[data.digest for data in inputs.data.values()], inputs.labels and inputs.labels.digest],
+        [request.name, request.workers, request.read.settings(), inputs.backbone],
+        [inputs.spec.kind, inputs.spec.model_dump(), sorted(inputs.spec.model_fields_set & {"trained_with"})],
+        request.settings.model_dump(),
     )
-    registry, folder = session.registry, RunFolder(session.workspace.training(identity))
-    with _exclusive(folder.root):
-        if version := registry.find(request.name, identity):
-            note(f"{version} was trained on this data with these settings; there is nothing to redo.")
-        else:
-            version = _train_new(session, request, inputs, folder, identity)
+    asked = digest(recipe, [data.digest for data in inputs.data.values()], inputs.labels and inputs.labels.digest)
+    registry, folder = session.registry, RunFolder(session.workspace.training(asked))
+    # A twin of this run waits, and then finds the work done.
+    with exclusive(folder.root.parent / f"{asked}.lock"):
+        version = existing = registry.find(request.name, asked)
+        if not version:
+            prepared = prepare(session, request, inputs, folder, asked)
+            identity = digest(recipe, prepared.digests)  # rows without labels change nothing
+            existing = registry.find(request.name, identity)
+            version = existing or _train_new(session, request, inputs, prepared, identity)
+            registry.also_known_as(version, asked)
+        if existing:
+            note(f"{version} was trained on these rows with these settings; there is nothing to redo.")
         registry.point(CHALLENGER, version)
         folder.root.delete_folder()
     return {**version.names(), "run_id": version.run_id, **version.summary}
 
 
-def _exclusive(folder: Location) -> AbstractContextManager[Any]:
-    """A twin of this run waits, and then finds the work done. Object stores have no lock."""
-    folder.parent.make_folder()
-    return FileLock(f"{folder.path}.lock") if folder.is_local else nullcontext()
-
-
-def _train_new(session: Session, request: TrainRequest, inputs: Inputs, folder: RunFolder, identity: str) -> Version:
-    prepared = prepare(session, request, inputs, folder, identity)
-    job, note_file = prepared.job, folder.root / "run.json"
-    with session.tracker.run("train", request.name, resume=note_file.read_json()) as run:
-        note_file.write_json(run.id)
+def _train_new(session: Session, request: TrainRequest, inputs: Inputs, prepared: Prepared, identity: str) -> Version:
+    job, folder = prepared.job, prepared.job.folder
+    interrupted = read_derived(folder.root / "run.json", checkpoint.FORMAT_VERSION) or {}
+    with session.tracker.run("train", request.name, resume=interrupted.get("run_id")) as run:
+        (folder.root / "run.json").write(sealed({"run_id": run.id}, checkpoint.FORMAT_VERSION))
         chosen = {
             "epochs": job.epochs,
             "batch_size": job.batch_size,
@@ -70,9 +72,9 @@ def _train_new(session: Session, request: TrainRequest, inputs: Inputs, folder: 
             run.log_data(role, str(data), data.digest)
         if inputs.labels:
             run.log_data("labels", str(inputs.labels.file), inputs.labels.digest)
-        if not folder.result.exists():
-            _fit(session, request, job, run)
         if not (result := checkpoint.load(folder.result)):
+            _fit(session, request, job, run)
+        if not (result := result or checkpoint.load(folder.result)):
             raise RiskheadsError(f"The workers left no result in {folder.root}.", "Run the same command again.")
         position, sections = result
         _log_epochs(run, position.history, run.last_step("train_loss"))
@@ -81,18 +83,14 @@ def _train_new(session: Session, request: TrainRequest, inputs: Inputs, folder: 
         speed = float(np.median([entry["rows_per_second"] for entry in position.history]))
         summary = {"epochs": len(position.history), "best_epoch": position.best_epoch, **best, "rows_per_second": speed}
         run.log_metrics({"best_epoch": position.best_epoch, "best_val_loss": best.get("val_loss")})
-        return session.registry.add(request.name, bundle, run, identity, summary | prepared.counts)
+        return session.registry.add(request.name, bundle, prepared.seen, run, identity, summary | prepared.counts)
 
 
 def _fit(session: Session, request: TrainRequest, job: TrainJob, run: Run) -> None:
     cluster = session.cluster
     cluster.require_shared([job.folder.root, job.train.row_groups[0].file])
-    with torch.device("meta"):
-        parameters = sum(parameter.numel() for parameter in job.spec.build().parameters())
-    step_work = job.batch_size * parameters * math.prod(job.row_shape[:-1])
-    layout = TrainLayout.plan(
-        cluster.capacity(), request.workers, step_work, 2 * len(job.train) * math.prod(job.row_shape)
-    )
+    step_work = job.batch_size * parameter_count(job.spec) * float(job.train.lengths.mean())
+    layout = TrainLayout.plan(cluster.capacity(), request.workers, step_work, 2 * job.feature_values)
     run.log_tags({"riskheads.layout": str(layout)})
     if job.folder.checkpoint.exists():
         note("Continuing from the last checkpoint")
@@ -105,7 +103,7 @@ def _fit(session: Session, request: TrainRequest, job: TrainJob, run: Run) -> No
             nonlocal logged, last, retry_at
             before = last
             with suppress(OSError):
-                last = job.folder.progress.read_json()
+                last = read_derived(job.folder.progress, checkpoint.FORMAT_VERSION) or last
             if last == before or not last:
                 return False
             history = last["history"]
@@ -139,4 +137,4 @@ def _bundle(
     if logits := sections.get("val"):
         spec = spec.calibrated(logits, job.val.targets)
         reference |= drift.describe(pa.table(spec.verdicts(logits)), prepared.groups[1])
-    return Bundle(Model(spec, sections["best"], backbone), prepared.seen, reference, history)
+    return Bundle(Model(spec, sections["best"], backbone), reference, history)

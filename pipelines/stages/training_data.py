@@ -1,29 +1,47 @@
 """The driver's index of a training set: each row's place, targets and side. Features stay in storage."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from heads.rows import Array
+from heads.checksums import checksum
+from heads.rows import Array, Problems
 from heads.specs import HeadSpec
 from pipelines.base.config import TrainSettings
 from pipelines.base.errors import UsageError, did_you_mean
-from pipelines.base.storage import Location, in_threads
+from pipelines.base.storage import Location, digest, in_threads
 from pipelines.data.cache import Cache
 from pipelines.data.cache_file import CacheFile
 from pipelines.data.discovery import Data
+from pipelines.data.keys import key_text, stable_hashes
 from pipelines.data.label_table import LabelTable
-from pipelines.data.labelled import Labelled, label_rows, take
+from pipelines.data.labelled import Labelled, label_rows
 from pipelines.data.part import Part
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader
+from pipelines.data.rejects import with_source
+from pipelines.data.specs import blaming
 from pipelines.stages.importing import convert
 from pipelines.stages.session import Session
 from pipelines.workers.feature_reads import RowGroup
 from pipelines.workers.feed import Split
 from pipelines.workers.importer import Importer
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """The accepted rows of one part in one row group."""
+
+    source: str
+    origin: str
+    group: RowGroup
+    positions: Array
+    table: pa.Table
+    rejected: pa.Table | None
+    inputs_given: Mapping[str, bool]
 
 
 @dataclass(frozen=True)
@@ -33,59 +51,85 @@ class Index:
     row_groups: list[RowGroup]
     row_group_of: Array
     row_in_group: Array
+    lengths: Array
     labelled: Labelled
-    rejected: list[pa.Table]
-    rows_in: int
+    inputs_given: list[Mapping[str, bool]]
+    digest: str  # of the labelled rows alone
 
     def split(self, spec: HeadSpec, rows: Array, class_weights: Array) -> Split:
-        targets = take(self.labelled.targets, rows)
+        targets = self.labelled.targets.take(rows)
         weights = class_weights[spec.class_of(targets)].astype(np.float32)
-        counts = spec.loss_counts({name: torch.from_numpy(values) for name, values in targets.items()}).numpy()
-        return Split(
-            self.row_groups,
-            self.row_group_of[rows],
-            self.row_in_group[rows],
-            targets,
-            weights,
-            counts * weights[:, None],
-        )
+        places = (self.row_groups, self.row_group_of[rows], self.row_in_group[rows], self.lengths[rows])
+        return Split(*places, targets, weights, spec.loss_counts(targets) * weights[:, None])
 
 
 def build_index(
     session: Session, spec: HeadSpec, data: Data, labels: LabelTable | None, options: ReadOptions, staging: Location
 ) -> Index:
     """Files outside a cache are first converted under `staging`: decoded and checked once, not each epoch."""
-    parts = [(str(part.file), part) for part in data.parts if part.cached]
-    reader, rejected = Reader(spec, options, spec.label_columns), []
-    if raw := [part for part in data.parts if not part.cached]:
-        importer = Importer(Cache(staging), reader, None)
-        converted = convert(session, importer, raw, "Converting the files for training")
-        rejected = [converted.rejected] if converted.rejected else []
-        for source, entry in converted.record.sources.items():
-            parts += [
-                (source, Part(staging / name, "", 0, (start, stop), True)) for name, start, stop in entry["spans"]
-            ]
+    reader = Reader(spec, options, spec.label_columns)
+    reads = [partial(_stretches, reader, part, str(part.file), part.origin) for part in data.parts if part.cached]
+    rejected = []
+    if raw := {str(part.file): part for part in data.parts if not part.cached}:
+        cache = Cache(staging)
+        files = [part for part in data.parts if not part.cached]
+        converted = convert(session, Importer(cache, reader, None), files, "Converting the files for training")
+        rejected.append(converted.rejected)
+        renamed = Reader(spec, ReadOptions(timezone=options.timezone), spec.label_columns)
+        reads += [
+            partial(_stretches, renamed, cache.part(converted.record, span), name, raw[name].origin)
+            for name, source in converted.record.sources.items()
+            for span in source.spans
+        ]
+    stretches = [stretch for some in in_threads(lambda read: read(), reads) for stretch in some]
+    rejected += [with_source(stretch.rejected, stretch.source) for stretch in stretches if stretch.rejected]
+    labelled = label_rows(spec, [(stretch.source, stretch.table) for stretch in stretches], labels, rejected)
+    return _index(spec, stretches, labelled)
 
-    def small_columns(part: Part) -> list[tuple[RowGroup, int, pa.Table]]:
-        with CacheFile(part.file) as file:
-            return [
-                (RowGroup(part.file, group, file.encoding), start, reader.small_columns(file, group)[start:stop])
-                for group, start, stop in file.groups(part)
-            ]
+
+def _stretches(reader: Reader, part: Part, source: str, origin: str) -> list[_Stretch]:
+    stretches, spec = [], reader.spec
+    with CacheFile(part.file, part) as file, blaming(source):
+        for rows in reader.without_features(file, part):
+            problems = Problems(len(rows.table))
+            table = reader.with_checked_keys(rows.table, problems)
+            spec.check_prepared(table, problems)
+            if (rejected := spec.rejected(table, problems)) is not None:
+                table = table.filter(problems.ok)
+            group = RowGroup(part.file, rows.group, file.encoding)
+            positions = rows.positions[problems.ok].astype(np.int32)
+            stretches.append(_Stretch(source, origin, group, positions, table, rejected, rows.inputs_given))
+    return stretches
+
+
+def _index(spec: HeadSpec, stretches: list[_Stretch], labelled: Labelled) -> Index:
+    def of_labelled(values: list[Array]) -> Array:
+        joined: Array = np.concatenate([np.empty(0, np.int32), *values])[labelled.positions]
+        return joined
 
     groups: list[RowGroup] = []
-    tables, group_of, within = [], [np.empty(0, np.int32)], [np.empty(0, np.int32)]
-    for (source, _), pieces in zip(parts, in_threads(small_columns, (part for _, part in parts)), strict=True):
-        for group, start, table in pieces:
-            if groups[-1:] != [group]:
-                groups.append(group)
-            tables.append((source, table))
-            group_of.append(np.full(len(table), len(groups) - 1, np.int32))
-            within.append(np.arange(start, start + len(table), dtype=np.int32))
-    labelled = label_rows(spec, tables, labels)
-    places = (np.concatenate(values)[labelled.positions] for values in (group_of, within))
-    rows_in = labelled.rows_in + sum(map(len, rejected))
-    return Index(groups, next(places), next(places), labelled, rejected + labelled.rejected, rows_in)
+    group_of_stretch = []
+    for stretch in stretches:
+        if groups[-1:] != [stretch.group]:
+            groups.append(stretch.group)
+        group_of_stretch.append(len(groups) - 1)
+    stretch_of = of_labelled([np.full(len(one.table), index, np.int32) for index, one in enumerate(stretches)])
+    used = [stretches[index] for index in np.unique(stretch_of)]
+    return Index(
+        row_groups=groups,
+        row_group_of=np.array(group_of_stretch, np.int32)[stretch_of],
+        row_in_group=of_labelled([stretch.positions for stretch in stretches]),
+        lengths=of_labelled([spec.frame_counts(stretch.table) for stretch in stretches]),
+        labelled=labelled,
+        inputs_given=[stretch.inputs_given for stretch in used],
+        digest=_digest(spec, labelled, {stretch.origin for stretch in used}) if used else "",
+    )
+
+
+def _digest(spec: HeadSpec, labelled: Labelled, origins: set[str]) -> str:
+    keys = labelled.by_key(lambda table: stable_hashes(key_text(spec, table), b""))
+    arrays = [keys, labelled.groups, *labelled.targets.arrays.values(), *labelled.targets.frames.values()]
+    return digest(sorted(origins), [checksum(np.ascontiguousarray(values).data) for values in arrays])
 
 
 def class_weights(spec: HeadSpec, settings: TrainSettings, classes: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -13,15 +14,16 @@ from pipelines.base.model_ref import checked_name
 from pipelines.base.progress import warn
 from pipelines.base.storage import Location
 from pipelines.data import keys
+from pipelines.data.compatibility import fit_to_data, require_backbone
 from pipelines.data.discovery import Data, discover
 from pipelines.data.label_table import LabelTable
 from pipelines.data.read_options import ReadOptions
-from pipelines.data.reader import fit_to_data, require_backbone
 from pipelines.data.rejects import join_rejects, settle_rejects
-from pipelines.data.repeats import count_repeats
-from pipelines.data.specs import blaming
+from pipelines.data.repeats import count_repeats, key_hashes
+from pipelines.data.seen import SeenRows
+from pipelines.data.specs import blaming, parameter_count
 from pipelines.stages.session import Session
-from pipelines.stages.training_data import build_index, class_weights
+from pipelines.stages.training_data import Index, build_index, class_weights
 from pipelines.workers.checkpoint import RunFolder
 from pipelines.workers.train_loop import TrainJob
 
@@ -52,9 +54,10 @@ class Inputs:
 @dataclass(frozen=True)
 class Prepared:
     job: TrainJob
-    seen: Array
+    seen: SeenRows
     groups: tuple[Array, Array]  # of the training rows, and of the validation rows
     counts: dict[str, int]
+    digests: list[str]  # of the labelled rows, by role
 
 
 def check_inputs(request: TrainRequest) -> Inputs:
@@ -67,6 +70,7 @@ def check_inputs(request: TrainRequest) -> Inputs:
             spec, found = fit_to_data(spec, data[role], request.read)
             require_backbone(root, found, backbone)
             backbone = backbone or found
+    parameter_count(spec)
     return Inputs(spec, backbone, data, LabelTable(request.labels, spec, request.read) if request.labels else None)
 
 
@@ -76,28 +80,25 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
         build_index(session, spec, data, inputs.labels, request.read, folder.root / role)
         for role, data in inputs.data.items()
     ]
-    rejected = join_rejects(spec, (table for index in indexes for table in index.rejected))
-    rows_in = sum(index.rows_in for index in indexes)
-    settle_rejects(rejected, rows_in, request.read.max_rejects, session.workspace.rejected(identity), request.data)
+    rejected = join_rejects(spec, (index.labelled.rejected for index in indexes))
+    rows_in = sum(index.labelled.rows_in for index in indexes)
+    file, subsets = session.workspace.rejected(identity), [index.labelled.labelled_rows for index in indexes]
+    settle_rejects(rejected, rows_in, request.read.max_rejects, file, request.data, subsets)
     for index, data in zip(indexes, inputs.data.values(), strict=True):
         index.labelled.require_some(spec, data)
     train, val = indexes[0], indexes[-1]
     shares = (0.0, 0.0) if request.val else (settings.val_share, settings.test_share)
-    side = keys.sides(train.labelled.identities["group"], *shares)
+    side = keys.sides(train.labelled.groups, *shares)
     train_rows = np.flatnonzero(side == keys.TRAIN)
-    val_rows = np.arange(len(val.row_group_of)) if request.val else np.flatnonzero(side == keys.VAL)
     if not len(train_rows):
         raise DataError(
             f"None of the {len(side)} labelled rows falls on the training side.", "Add data, or give --val."
         )
+    trained = SeenRows.of(spec, train.labelled.keys(train_rows))
+    val_rows = _not_trained_on(spec, val, trained) if request.val else np.flatnonzero(side == keys.VAL)
     if not len(val_rows):
         warn("no row falls on the validation side, so there is no early stopping or calibration; give --val")
-    trained, validated = (
-        index.labelled.identities["marks"][rows] for index, rows in ((train, train_rows), (val, val_rows))
-    )
-    if leaked := int(keys.is_seen(val.labelled.identities["probes"][val_rows], trained).sum()):
-        warn(f"{leaked:,} validation rows are also trained on, which flatters the validation loss")
-    if repeats := count_repeats(train.labelled.identities["marks"][:, 0]):
+    if repeats := count_repeats(train.labelled.by_key(partial(key_hashes, spec))):
         warn(f"{repeats:,} rows repeat the key of an earlier row; all are used")
 
     weights = class_weights(spec, settings, spec.class_of(train.labelled.targets)[train_rows])
@@ -105,9 +106,10 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
         np.clip(2 ** round(math.log2(len(train_rows) / STEPS_PER_EPOCH)), *BATCH_SIZES)
     )
     epochs = settings.epochs or int(np.clip(STEPS_PER_RUN * batch_size // len(train_rows), *EPOCHS))
-    row_shape = max(group.encoding.shape for index in indexes for group in index.row_groups)
     splits = (train.split(spec, train_rows, weights), val.split(spec, val_rows, weights))
     with blaming(request.data):
+        given = [inputs_given for index in indexes for inputs_given in index.inputs_given]
+        spec = spec.having_seen(given, np.concatenate([index.lengths for index in indexes]))
         for warning in spec.review(splits[0].targets, splits[1].targets):
             warn(warning)
     counts = {
@@ -117,6 +119,15 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
         "rows_unlabelled": sum(index.labelled.rows_unlabelled for index in indexes),
         "rows_rejected": len(rejected),
     }
-    groups = (train.labelled.identities["group"][train_rows], val.labelled.identities["group"][val_rows])
-    job = TrainJob(spec, settings, epochs, batch_size, row_shape, *splits, folder)
-    return Prepared(job, np.unique(np.concatenate([trained, validated])), groups, counts)
+    groups = (train.labelled.groups[train_rows], val.labelled.groups[val_rows])
+    seen = trained | SeenRows.of(spec, val.labelled.keys(val_rows))
+    job = TrainJob(spec, settings, epochs, batch_size, *splits, folder)
+    return Prepared(job, seen, groups, counts, [index.digest for index in indexes])
+
+
+def _not_trained_on(spec: HeadSpec, val: Index, trained: SeenRows) -> Array:
+    """Rows that are on both sides would flatter the validation loss, and so spoil the calibration."""
+    leaked = val.labelled.by_key(partial(trained.contains, spec))
+    if leaked.any():
+        warn(f"{leaked.sum():,} validation rows are also trained on, and are left out of validation")
+    return np.flatnonzero(~leaked)

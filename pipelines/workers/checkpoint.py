@@ -1,17 +1,20 @@
-"""A training run's files in the workspace. Each is replaced whole, so any that exists can be trusted."""
+"""A training run's files in the workspace. Each is replaced whole, and one that is damaged counts as absent."""
 
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
+import pyarrow as pa
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from heads.checksums import DamagedError, checksum
+from pipelines.base.sealed import verified
 from pipelines.base.storage import Location
 
 Sections = dict[str, dict[str, Tensor]]
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
@@ -32,11 +35,11 @@ class RunFolder:
 
     @property
     def checkpoint(self) -> Location:
-        return self.root / "checkpoint.safetensors"
+        return self.root / "checkpoint"
 
     @property
     def result(self) -> Location:
-        return self.root / "result.safetensors"
+        return self.root / "result"
 
     @property
     def progress(self) -> Location:
@@ -55,12 +58,15 @@ def save(file: Location, position: Position, sections: Mapping[str, Mapping[str,
             safetensors.torch.save_file(flat, staged)
         except safetensors.SafetensorError as error:  # a full disk, say
             raise OSError(f"Can't write {file}: {error}") from error
+        with pa.memory_map(str(staged)) as written, staged.open("ab") as end:
+            end.write(checksum(written.read_buffer()).encode())
 
 
 def load(file: Location) -> tuple[Position, Sections] | None:
-    if not file.exists():
+    try:
+        flat = safetensors.torch.load(bytes(verified(file.read())))
+    except (FileNotFoundError, DamagedError):
         return None
-    flat = safetensors.torch.load(file.read())
     position = Position(**json.loads(flat.pop("position").numpy().tobytes()))
     sections: Sections = {}
     for key, value in flat.items():

@@ -24,6 +24,7 @@ class RowGroup:
 class Read:
     group: RowGroup
     rows: np.ndarray[Any, Any]
+    lengths: np.ndarray[Any, Any]
 
 
 def fetch(reads: Sequence[Read]) -> Iterator[pa.Table]:
@@ -35,7 +36,7 @@ def fetch(reads: Sequence[Read]) -> Iterator[pa.Table]:
         for location, of_file in groupby(reads, lambda read: read.group.file):
             with CacheFile(location) as file:
                 for read in of_file:
-                    raw = file.features(read.group.index)[read.rows]
+                    raw = file.features(read.group.index, read.rows, read.lengths)
                     buffers = [None, pa.py_buffer(np.array([0, raw.size])), pa.py_buffer(raw)]
                     yield _table(pa.Array.from_buffers(pa.large_binary(), 1, buffers), None)
     except DataError as error:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from heads.rows import REASON, Array
+from heads.rows import REASON, Array, Rows
 from pipelines.data.part import Part
 from pipelines.data.reader import Reader
-from pipelines.data.repeats import quick_hashes
+from pipelines.data.repeats import key_hashes
 from pipelines.data.specs import blaming
 
 
@@ -37,11 +37,18 @@ class Inspector:
         tally, spec = Tally(), self.reader.spec
         for part in parts:
             for rows in self.reader.rows(part):
-                table, features = rows.table, rows.features
+                table = rows.table
                 tally.problems.update(rows.rejected[REASON].to_pylist() if rows.rejected else ())
-                tally.shapes[str(features.dtype).removeprefix("torch."), tuple(features.shape[1:])] += len(table)
+                tally.shapes += _shapes(rows)
                 tally.columns |= {field.name: str(field.type) for field in table.schema}
-                tally.keys.append(quick_hashes(table.select(spec.key_columns(table.column_names))))
+                tally.keys.append(key_hashes(spec, table))
                 with blaming(part.file):
                     tally.labels.update(spec.label_balance(table))
         return tally
+
+
+def _shapes(rows: Rows) -> Counter[tuple[str, tuple[int, ...]]]:
+    dtype, width = str(rows.features.dtype).removeprefix("torch."), rows.features.shape[-1]
+    if rows.lengths is None:
+        return Counter({(dtype, (width,)): len(rows.table)})
+    return Counter((dtype, (length, width)) for length in rows.lengths.tolist())

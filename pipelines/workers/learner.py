@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from heads.precision import Compute
-from heads.specs.base import HeadSpec, Tensors
+from heads.specs.base import HeadSpec
 from pipelines.base.config import TrainSettings
 from pipelines.workers.checkpoint import Sections
+from pipelines.workers.feed import MicroBatch
 
 FINAL_LR_SHARE = 0.02
 
@@ -30,12 +31,14 @@ class _Losses(nn.Module):
         super().__init__()
         self.spec, self.head, self.compute = spec, head, compute
 
-    def logits(self, features: Tensor, targets: Tensors) -> dict[str, Tensor]:
+    def logits(self, rows: MicroBatch) -> dict[str, Tensor]:
         with self.compute.autocast():
-            return self.spec.logits(self.head, features, targets)
+            return self.spec.logits(self.head, rows.features, rows.targets)
 
-    def forward(self, features: Tensor, targets: Tensors) -> Tensor:
-        return self.spec.loss_sums(self.logits(features, targets), targets)
+    def forward(self, batch: list[MicroBatch]) -> Tensor:
+        """The weighted sum of each term of the loss."""
+        sums = [rows.weights @ self.spec.loss_sums(self.logits(rows), rows.targets) for rows in batch]
+        return sum(sums[1:], sums[0])
 
 
 class Learner:
@@ -52,12 +55,12 @@ class Learner:
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}]
         self._optimizer = torch.optim.AdamW(groups, fused=True)
 
-    def step(self, features: Tensor, targets: Tensors, weights: Tensor, global_counts: Tensor, done: float) -> Tensor:
+    def step(self, batch: list[MicroBatch], global_counts: Tensor, done: float) -> Tensor:
         """Learn from this rank's part of a global batch. Returns its loss sums, without a device sync."""
         for group in self._optimizer.param_groups:
             group["lr"] = self._lr * lr_share(done, self._settings.warmup)
         self._optimizer.zero_grad()
-        sums: Tensor = weights @ self._synced(features, targets)
+        sums: Tensor = self._synced(batch)
         (sums @ torch.where(global_counts > 0, self._term_weights / global_counts, 0)).backward()
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None], foreach=True)
         if norm.is_cuda or norm > self._settings.max_grad_norm:  # asking a GPU would cost more than scaling by one

@@ -1,29 +1,29 @@
-"""Score a task's parts where they are read, and save each one's scores in the workspace."""
+"""Score a task's parts where they are read, and save their scores in the workspace as one file."""
 
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import chain
 
 import pyarrow as pa
 import torch
 
 from heads.model import Model
 from heads.precision import Precision
-from heads.rows import Problems, Rows, reject
+from heads.rows import Problems, Rows
 from heads.scorer import OVERFLOW, Scorer
 from pipelines.base.storage import Location, digest, in_threads, read_ahead
 from pipelines.data.keys import group_hashes
 from pipelines.data.part import Part
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader
-from pipelines.workers import saved_part
-from pipelines.workers.saved_part import GROUP, INPUT, OUTPUT, SIGNATURE, prefixed
+from pipelines.workers import score_file
+from pipelines.workers.score_file import GROUP, INPUT, OUTPUT, SIGNATURE, PartScores, prefixed
 from pipelines.workers.signature import NAMES, signature
 
-# A batch and a saved file each cost more than the rows of a smaller part do.
+# A batch costs more than the rows of a smaller part do.
 SMALL_BYTES = 2 << 20
+NO_ROWS = pa.table({})
 
 
 @dataclass(frozen=True)
@@ -38,39 +38,45 @@ class PartScorer:
     def __init__(self, model: Model, model_digest: str, options: ScoreOptions, folder: Location) -> None:
         self._model, self._options, self._folder = model, options, folder
         self._reader = Reader(model.spec, options.read, options.keep)
-        settings = (options.precision, sorted(options.keep), options.summary, options.read.columns, options.read.shape)
-        self._recipe = digest(saved_part.FORMAT_VERSION, model_digest, settings)
+        settings = (options.precision, sorted(options.keep), options.summary, options.read.settings())
+        self._recipe = digest(score_file.FORMAT_VERSION, model_digest, settings)
         self._scorer: Scorer | None = None
 
     def key(self, part: Part) -> str:
+        """Equal for two parts just when their scores are."""
         return digest(self._recipe, part.identity)
+
+    def file_name(self, parts: list[Part]) -> str:
+        return f"{digest(list(map(self.key, parts)))}.scores"
 
     def run(self, parts: list[Part], device: torch.device) -> None:
         if self._scorer is None:
             self._scorer = Scorer(self._model, self._options.precision, device, self._options.summary)
-        packed = self._score_packs(self._scorer, [part for part in parts if part.size <= SMALL_BYTES])
-        if rest := [part for part in parts if part not in packed]:
-            self._score_each(self._scorer, rest)
+        scorer = self._scorer
+        scores = self._score_together(scorer, [part for part in parts if part.size <= SMALL_BYTES])
+        if rest := [part for part in parts if part not in scores]:
+            scores |= self._score_each(scorer, rest)
+        precision = "fp32" if scorer.compute.dtype == torch.float32 else "bf16"
+        score_file.write(self._folder / self.file_name(parts), {self.key(p): scores[p] for p in parts}, precision)
 
-    def _score_packs(self, scorer: Scorer, small: list[Part]) -> set[Part]:
-        """Score the parts that are alike and clean as one batch, and return them."""
+    def _score_together(self, scorer: Scorer, small: list[Part]) -> dict[Part, PartScores]:
+        """The parts that are alike and clean, as one batch."""
         if len(small) < 2:
-            return set()
+            return {}
         alike: dict[object, dict[Part, Rows]] = {}
         batches = (map if small[0].file.is_local else in_threads)(self._only_batch, small)
         for part, rows in zip(small, batches, strict=True):
             if rows:
                 alike.setdefault((rows.table.schema, rows.features.dtype, rows.features.shape[1:]), {})[part] = rows
-        packed: set[Part] = set()
+        scores = {}
         for members in alike.values():
             table = pa.concat_tables(rows.table for rows in members.values()).combine_chunks()
             joined = Rows(table, torch.cat([rows.features for rows in members.values()]))
-            scored, overflowed = self._finish(scorer, joined, scorer.start(joined))
-            if not overflowed:
-                sizes = {self.key(part): len(rows.table) for part, rows in members.items()}
-                saved_part.save_pack(self._folder, sizes, scored)
-                packed.update(members)
-        return packed
+            together, start = self._finish(scorer, joined, scorer.start(joined)), 0
+            for part, rows in () if together.rejected else members.items():
+                scores[part] = PartScores(together.scored.slice(start, len(rows.table)), NO_ROWS)
+                start += len(rows.table)
+        return scores
 
     def _only_batch(self, part: Part) -> Rows | None:
         with closing(self._reader.rows(part)) as batches:
@@ -79,40 +85,46 @@ class PartScorer:
             return None
         return Rows(rows.table, rows.features.clone())  # a view would keep its whole row group in memory
 
-    def _score_each(self, scorer: Scorer, parts: list[Part]) -> None:
+    def _score_each(self, scorer: Scorer, parts: list[Part]) -> dict[Part, PartScores]:
         on_gpu = scorer.compute.device.type != "cpu"
-        batches: Iterator[tuple[Part, Rows | None]]
-        batches = ((part, rows) for part in parts for rows in chain(self._reader.rows(part), [None]))
+        batches: Iterator[tuple[Part, Rows]] = ((part, rows) for part in parts for rows in self._reader.rows(part))
         if on_gpu or not parts[0].file.is_local:
             batches = read_ahead(batches)
+        pieces: dict[Part, list[PartScores]] = {part: [] for part in parts}
         # A GPU works on one batch while the host turns the one before into columns.
-        started: deque[tuple[Rows, dict[str, torch.Tensor]]] = deque()
-        scored: list[pa.Table] = []
-        rejected: list[pa.Table | None] = []
-        for part, rows in batches:
-            if rows:
-                rejected.append(rows.rejected)
-                if len(rows.table):
-                    started.append((rows, scorer.start(rows)))
-            while len(started) > (1 if on_gpu and rows else 0):
-                table, overflowed = self._finish(scorer, *started.popleft())
-                scored.append(table)
-                rejected.append(overflowed)
-            if rows is None:
-                saved_part.save(self._folder, self.key(part), scored, list(filter(None, rejected)))
-                scored, rejected = [], []
+        started: deque[tuple[Part, Rows, dict[str, torch.Tensor]]] = deque()
 
-    def _finish(self, scorer: Scorer, rows: Rows, logits: dict[str, torch.Tensor]) -> tuple[pa.Table, pa.Table | None]:
+        def finish_all_but(count: int) -> None:
+            while len(started) > count:
+                part, rows, logits = started.popleft()
+                pieces[part].append(self._finish(scorer, rows, logits))
+
+        for part, rows in batches:
+            pieces[part].append(PartScores(NO_ROWS, rows.rejected or NO_ROWS))
+            if len(rows.table):
+                started.append((part, rows, scorer.start(rows)))
+            finish_all_but(1 if on_gpu else 0)
+        finish_all_but(0)
+        return {
+            part: PartScores(_joined([piece.scored for piece in some]), _joined([piece.rejected for piece in some]))
+            for part, some in pieces.items()
+        }
+
+    def _finish(self, scorer: Scorer, rows: Rows, logits: dict[str, torch.Tensor]) -> PartScores:
         spec, table = scorer.spec, rows.table
         outputs, finite = scorer.finish(rows, logits)
         inputs = {name: torch.from_numpy(values) for name, values in spec.inputs(table).items()}
-        marks = pa.table(list(signature(spec, rows.features, inputs).numpy().T), NAMES)
+        statistics = pa.table(list(signature(spec, rows.features, inputs).numpy().T), NAMES)
         keys = spec.key_columns(table.column_names)
         kept = table.select([name for name in table.column_names if name in (*keys, *self._options.keep)])
-        scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, marks))
+        scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, statistics))
         scored = scored.append_column(GROUP, [group_hashes(spec, table)])
         if finite.all():
-            return scored, None
+            return PartScores(scored, NO_ROWS)
         problems = Problems(len(table))
         problems.add(~finite, OVERFLOW)
-        return scored.filter(finite), reject(table, keys, problems)
+        return PartScores(scored.filter(finite), spec.rejected(table, problems))
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    return pa.concat_tables(list(filter(None, tables)) or [NO_ROWS], promote_options="permissive")

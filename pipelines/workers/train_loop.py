@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+import pyarrow as pa
 import torch
 from torch import Tensor
 
+from heads.checksums import sealed
 from heads.precision import Compute
 from heads.specs import HeadSpec
 from pipelines.base.config import TrainSettings
@@ -18,6 +20,7 @@ from pipelines.base.errors import RiskheadsError
 from pipelines.workers import checkpoint, epoch_plan
 from pipelines.workers.checkpoint import Position, RunFolder
 from pipelines.workers.epoch_plan import EMPTY, Batches
+from pipelines.workers.feature_reads import Read
 from pipelines.workers.feed import Feed, Split, Stream, Window
 from pipelines.workers.learner import Learner
 from pipelines.workers.peers import Peers
@@ -37,10 +40,13 @@ class TrainJob:
     settings: TrainSettings
     epochs: int
     batch_size: int
-    row_shape: tuple[int, ...]
     train: Split
     val: Split
     folder: RunFolder
+
+    @property
+    def feature_values(self) -> int:
+        return int(self.train.lengths.sum() + self.val.lengths.sum()) * (self.spec.width or 0)
 
 
 class TrainLoop:
@@ -49,16 +55,25 @@ class TrainLoop:
         self.compute = Compute.choose(job.spec, job.settings.precision, device)
         self.learner = Learner(job.spec, job.settings, self.compute, self.peers.count)
         self.train_feed, self.val_feed = (
-            Feed(split, job.row_shape, self.compute, stream, self.peers.rank, self.peers.count)
+            Feed(
+                split, job.spec, self.compute, partial(self._with_heartbeat, stream), self.peers.rank, self.peers.count
+            )
             for split in (job.train, job.val)
         )
-        self.row_bytes = math.prod(job.row_shape) * self.compute.dtype.itemsize
+        self.feature_bytes = job.feature_values * self.compute.dtype.itemsize
         self.position = Position(windows=self._windows_needed(least_ranks))
         self.best: checkpoint.Sections = {}  # the best epoch's weights, and its logits for the validation rows
         if saved := self.peers.together(lambda: checkpoint.load(job.folder.checkpoint)):
             self.position, self.best = saved[0], {name: saved[1][name] for name in saved[1].keys() & {"best", "val"}}
             self.learner.restore(saved[1])
         self._next_checkpoint = self._next_report = 0.0
+        self._done = len(self.position.history) / job.epochs
+
+    def _with_heartbeat(self, stream: Stream, reads: Sequence[Read]) -> Iterator[pa.Table]:
+        """A long load is progress too, and any rank may be the last to finish its own."""
+        for table in stream(reads):
+            self._report(every_seconds=self.peers.count)
+            yield table
 
     def _windows_needed(self, least_ranks: int) -> int:
         """Counted for the fewest ranks that the run may shrink to, so that the plan survives a resize."""
@@ -67,7 +82,7 @@ class TrainLoop:
             budget = self.job.settings.memory_gb * 2**30
         elif self.compute.device.type == "cuda":
             budget = min(self.peers.gather(torch.cuda.mem_get_info(self.compute.device)[1])) * GPU_MEMORY_SHARE
-        return math.ceil((len(self.job.train) + len(self.job.val)) * self.row_bytes / (budget * least_ranks))
+        return math.ceil(self.feature_bytes / (budget * least_ranks))
 
     def run(self) -> None:
         position, settings = self.position, self.job.settings
@@ -98,10 +113,10 @@ class TrainLoop:
             entropy = np.random.SeedSequence([job.settings.seed, epoch, position.window, self.peers.rank])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
             sums, before = torch.zeros_like(window.global_counts[0]), sum(steps[: position.window])
-            for step in range(len(window.rows)):
-                done = (epoch + (before + step + 1) / sum(steps)) / job.epochs
-                sums += self.learner.step(*window.batch(step), window.weights[step], window.global_counts[step], done)
-                self._report(done)
+            for step in range(window.steps):
+                self._done = (epoch + (before + step + 1) / sum(steps)) / job.epochs
+                sums += self.learner.step(window.batch(step), window.global_counts[step], self._done)
+                self._report_from_first_rank()
             position.loss_sums = (self._total(sums, "training") + (position.loss_sums or 0)).tolist()
             position.window += 1
             position.seconds += time.monotonic() - started
@@ -146,7 +161,8 @@ class TrainLoop:
     def _val_plan(self) -> list[Batches]:
         val = self.job.val
         windows = np.array_split(np.arange(len(val)), min(self.position.windows, len(val))) if len(val) else []
-        batch_size = max(1, min(VAL_BATCH_BYTES // self.row_bytes, 4096)) * self.peers.count
+        row_bytes = self.feature_bytes // (len(self.job.train) + len(val))
+        batch_size = max(1, min(VAL_BATCH_BYTES // row_bytes, 4096)) * self.peers.count
         return [Batches.of(rows, batch_size, None) for rows in windows]
 
     @torch.no_grad()
@@ -156,22 +172,24 @@ class TrainLoop:
         sums = torch.zeros(len(spec.loss_weights), device=self.compute.device)
         self.learner.head.eval()
         for window in self._loaded(self.val_feed, self._val_plan):
-            for step in range(len(window.rows)):
-                features, targets = window.batch(step)
-                logits = self.learner.losses.logits(features, targets)
-                sums += window.weights[step] @ spec.loss_sums(logits, targets)
-                logits.pop(spec.summary_output or "", None)
-                pieces.append(logits | {"row": torch.from_numpy(window.rows[step].copy())})
-                self._report(min(1, (len(self.position.history) + 1) / self.job.epochs))
+            for rows in (rows for step in range(window.steps) for rows in window.batch(step)):
+                logits = self.learner.losses.logits(rows)
+                sums += rows.weights @ spec.loss_sums(logits, rows.targets)
+                by_row = {k: v for k, v in logits.items() if k not in (spec.summary_output, spec.frame_output)}
+                pieces.append(by_row | {"row": torch.from_numpy(rows.rows.copy())})
+                self._report_from_first_rank()
         return self._mean(self._total(sums, "validation").tolist(), self.job.val), pieces
 
-    def _report(self, done: float) -> None:
-        if self.peers.rank == 0 and time.monotonic() >= self._next_report:
+    def _report_from_first_rank(self) -> None:
+        if self.peers.rank == 0:
+            self._report(every_seconds=1)
+
+    def _report(self, every_seconds: float) -> None:
+        if time.monotonic() >= self._next_report:
+            state = {"done": self._done, "history": self.position.history, "time": time.time()}
             with suppress(OSError):  # only the display suffers; a checkpoint reports the cause
-                self.job.folder.progress.write_json(
-                    {"done": done, "history": self.position.history, "time": time.time()}
-                )
-            self._next_report = time.monotonic() + 1
+                self.job.folder.progress.write(sealed(state, checkpoint.FORMAT_VERSION))
+            self._next_report = time.monotonic() + every_seconds
 
     def _checkpoint_if_due(self) -> None:
         def save() -> None:
@@ -187,9 +205,10 @@ class TrainLoop:
         rows = epoch_plan.windows(self.job.train.row_group_of, self.position.windows, np.random.default_rng(0))[0]
         plan = Batches.of(rows, self.job.batch_size, np.random.default_rng(0))
         for window in self._loaded(self.train_feed, [plan]):
-            for step in range(min(len(window.rows), math.ceil(SIGNATURE_ROWS / self.job.batch_size))):
-                row = torch.from_numpy(window.rows[step].copy())
-                pieces.append({"signature": signature(spec, *window.batch(step)), "row": row})
+            steps = min(window.steps, math.ceil(SIGNATURE_ROWS / self.job.batch_size))
+            for some in (some for step in range(steps) for some in window.batch(step)):
+                statistics = signature(spec, some.features, some.targets)
+                pieces.append({"signature": statistics, "row": torch.from_numpy(some.rows.copy())})
         sections = self.best | {"sample": self._gathered(pieces)}
         self.peers.together(
             lambda: None if self.peers.rank else checkpoint.save(self.job.folder.result, self.position, sections)

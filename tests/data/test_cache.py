@@ -79,7 +79,7 @@ def test_importing_again_adds_nothing_and_a_change_replaces(session, tmp_path):
     assert import_(session, "danger", tmp_path / "in/../in", "cache")["rows_imported"] == 0
     write(tmp_path / "in/1.parquet", clips(2, first=50))
     (tmp_path / "in/0.parquet").unlink()
-    assert import_(session, "danger", "in", "cache")["rows_imported"] == 2
+    assert import_(session, "danger", "in", "cache", on_overwrite="replace")["rows_imported"] == 2
     assert ids("cache") == [f"clip-{number:06d}" for number in (0, 1, 2, 3, 8, 9, 10, 11, 50, 51)]
 
 
@@ -111,7 +111,7 @@ def test_too_many_rejects_leave_the_cache_as_it_was(session, tmp_path):
     with pytest.raises(DataError, match=r"1 of 4 rows .* null clip_id, as in .*a\.parquet"):
         import_(session, "danger", "a.parquet", "cache")
     assert ids("cache") == clips(8)["clip_id"]
-    import_(session, "danger", "a.parquet", "cache", max_rejects=0.5)
+    import_(session, "danger", "a.parquet", "cache", max_rejects=0.5, on_overwrite="replace")
     assert ids("cache") == ["a", "b", "c"]
 
 
@@ -119,7 +119,7 @@ def test_clips_of_different_lengths_keep_them(session, tmp_path, monkeypatch):
     for name, frames in (("a", 5), ("b", 9), ("c", 2)):
         torch.save(torch.ones(frames, 16), tmp_path / f"{name}.pt")
     import_(session, "danger", "*.pt", "cache")
-    assert sorted(map(len, pq.read_table("cache", columns=["valid_frames"])[0].to_pylist())) == [2, 5, 9]
+    assert list(map(len, read("danger", "cache")[0]["valid_frames"].to_pylist())) == [5, 9, 2]
 
 
 def test_the_cache_records_how_it_was_pooled(session, tmp_path):
@@ -144,15 +144,14 @@ def test_an_interrupted_import_keeps_its_finished_tasks(session, tmp_path, monke
     assert (ids("cache"), len(list(tmp_path.glob("cache/*.parquet")))) == (clips(8)["clip_id"], 2)
 
 
-def test_garbage_goes_after_the_grace_period_and_nothing_else(tmp_path, monkeypatch):
+def test_garbage_goes_after_the_grace_period_and_nothing_else(tmp_path):
     add(tmp_path, clips(8), source="a")
     add(tmp_path, clips(4), source="a")
     (tmp_path / "notes.txt").write_text("mine")
     cache, later = cache_module.Cache(at(tmp_path)), time.time() + 2 * cache_module.GRACE_SECONDS
-    cache.collect_garbage()
+    cache.collect_garbage(time.time())
     assert len(list(tmp_path.glob("*.parquet"))) == 2
-    monkeypatch.setattr(time, "time", lambda: later)
-    cache.collect_garbage()
+    cache.collect_garbage(later)
     assert (len(list(tmp_path.glob("*.parquet"))), len(ids(tmp_path))) == (1, 4)
     assert (tmp_path / "notes.txt").exists()
 
@@ -168,8 +167,8 @@ def test_damage_newer_formats_and_single_files_are_refused(tmp_path):
     with pytest.raises(DataError, match=f"{file.name}.*checksum"):
         ids(tmp_path)
     header = tmp_path / "_riskheads/layout.json"
-    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 2}))
-    with pytest.raises(DataError, match="format version 2; this release reads up to 1"):
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 3}))
+    with pytest.raises(DataError, match="format version 3; this release reads up to 2"):
         ids(tmp_path)
 
 

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from pipelines.base.errors import DataError
 from pipelines.data import keys
-from pipelines.data.dates import as_dates
+from pipelines.data.dates import days
 from pipelines.data.label_table import LabelTable
 from pipelines.data.labelled import label_rows
 from pipelines.data.read_options import ReadOptions
+from pipelines.data.seen import SeenRows
 from pipelines.data.specs import make_spec
 from tests.support import as_table, at, write
 
@@ -55,7 +56,7 @@ def dates(first, second):
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
     found = labelled(tmp_path, text)
     assert (found.positions.tolist(), found.targets["label"].tolist()) == ([0, 1, 2], [2, 0, 1])
-    assert (found.rows_unlabelled, found.rejected) == (1, [])
+    assert (found.rows_unlabelled, len(found.rejected)) == (1, 0)
 
 
 @pytest.mark.parametrize(
@@ -91,8 +92,8 @@ def test_parquet_labels(tmp_path):
 def test_an_unknown_label_is_rejected_and_a_null_one_skipped():
     found = label_rows(SPEC, [("file", ROWS.set_column(2, "label", [["likely", None, "maybe", "3"]]))], None)
     assert (found.positions.tolist(), found.rows_unlabelled) == ([0], 1)
-    assert found.rejected[0]["reason"][0].as_py().startswith("unknown label 'maybe'")
-    assert found.rejected[0]["source"].to_pylist() == ["file", "file"]
+    assert found.rejected["reason"][0].as_py().startswith("unknown label 'maybe'")
+    assert found.rejected["source"].to_pylist() == ["file", "file"]
 
 
 CLIPS = as_table(
@@ -108,35 +109,35 @@ CLIPS = as_table(
 @pytest.mark.parametrize("text", ["id,time_of_event,target\n01,3.1,1\n02,,0\n", "ID;Time_of_event\n01;3,1\n02;\n"])
 def test_an_events_table_gives_time_to_accident(tmp_path, text):
     found = labelled(tmp_path, text, CLIPS, DANGER)
-    assert found.targets["tta"].tolist() == [[2, 0], [np.inf, np.inf]]
-    assert found.targets["danger"] == pytest.approx(np.array([[0.5, 1], [0.05, 0.05]]))
+    assert found.targets["last_tta"].tolist() == [0, np.inf]
+    assert found.targets.as_batch()["danger"] == pytest.approx(np.array([[0.5, 1], [0.05, 0.05]]))
     assert found.rows_unlabelled == 1
 
 
 def test_a_null_tta_is_no_event_but_a_file_without_tta_has_no_labels():
     with_tta = CLIPS.append_column("tta", pa.array([None, [1.0, None], [1.0]]))
     found = label_rows(DANGER, [("a", CLIPS), ("b", with_tta)], None)
-    assert (found.positions.tolist(), found.rows_unlabelled, len(found.rejected[0])) == ([3, 4], 3, 1)
+    assert (found.positions.tolist(), found.rows_unlabelled, len(found.rejected)) == ([3, 4], 3, 1)
 
 
 @given(st.lists(st.integers(0, 10**9), min_size=2, unique=True))
 def test_a_row_keeps_its_side_whatever_its_company_or_id_type(numbers):
     def sides(ids):
-        return keys.sides(keys.identities(SPEC, pa.table({"customer_id": ids}))["group"], 0.3, 0.3).tolist()
+        return keys.sides(keys.group_hashes(SPEC, pa.table({"customer_id": ids})), 0.3, 0.3).tolist()
 
     assert sides(numbers)[1:] == sides(list(map(str, numbers[1:]))) == sides(list(map(float, numbers[1:])))
 
 
 def test_the_split_has_the_shares_asked_for_and_keeps_videos_whole():
     table = pa.table({"clip_id": np.arange(40_000), "video_id": np.arange(40_000) // 4})
-    side = keys.sides(keys.identities(DANGER, table)["group"], 0.1, 0.2).reshape(-1, 4)
+    side = keys.sides(keys.group_hashes(DANGER, table), 0.1, 0.2).reshape(-1, 4)
     assert (side == side[:, :1]).all()
     assert np.bincount(side[:, 0]) / 10_000 == pytest.approx([0.7, 0.1, 0.2], abs=0.015)
 
 
 def test_what_counts_as_seen():
     def seen(spec, trained, asked):
-        return keys.is_seen(keys.identities(spec, asked)["probes"], keys.identities(spec, trained)["marks"]).tolist()
+        return SeenRows.of(spec, [trained]).contains(spec, asked).tolist()
 
     undated = ROWS.select(["customer_id"])
     assert seen(SPEC, ROWS[:1], ROWS) == [True, False, False, False]
@@ -159,7 +160,7 @@ def test_an_id_with_a_thousands_separator_never_labels_another_row(tmp_path, spe
 
 
 def test_a_two_digit_year_may_be_of_the_last_century():
-    assert as_dates(pa.array(["13/01/99", "13/01/26"]), "as_of").to_pylist() == [date(1999, 1, 13), date(2026, 1, 13)]
+    assert days(pa.array(["13/01/99", "13/01/26"]), "as_of").to_pylist() == [date(1999, 1, 13), date(2026, 1, 13)]
 
 
 def test_partition_folders_are_columns_of_a_label_table(tmp_path):

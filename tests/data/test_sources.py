@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from heads.sequences import Sequences
 from pipelines.base.errors import DataError, UsageError
-from pipelines.data import discovery, parquet_source, tensor_source
+from pipelines.data import discovery, parquet_source, tensor_files, tensor_source
 from tests.support import as_table, at, clips, customers, read, write
 
 ROWS = clips(12)
@@ -105,7 +105,7 @@ def assert_clean(table, features, rejected):
 def test_every_form_gives_the_clean_rows(tmp_path, monkeypatch, form, streamed):
     monkeypatch.setattr(parquet_source, "POLARS_VALUES", range(0 if streamed else 1 << 30))
     if streamed:
-        monkeypatch.setattr(tensor_source, "LOAD_WHOLE_BYTES", 1)
+        monkeypatch.setattr(tensor_files, "LOAD_WHOLE_BYTES", 1)
         monkeypatch.setattr(discovery, "PART_BYTES", 1)
     for module in (parquet_source, tensor_source):
         monkeypatch.setattr(module, "BATCH_VALUES", 3 * FEATURES[0].size)

@@ -29,7 +29,7 @@ def stored(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("head", "column"), [("danger", "danger"), ("probability", "score")])
 def test_caches_models_and_workspaces_open_whole(stored, head, column):
     champion, before = stored.registry.resolve(ModelRef.parse(head)), pq.read_table(f"scores/{head}")
-    assert score(stored, champion, f"caches/{head}", f"scores/{head}", precision="fp32")["rows_reused"] == len(before)
+    assert score(stored, champion, f"caches/{head}", f"scores/{head}", precision="fp32")["rows_in"] == len(before)
     for data in (f"caches/{head}", f"{head}.parquet"):
         result = score(stored, champion, data, f"scores/{head}", precision="fp32", rescore=True)
         assert pq.read_table(f"scores/{head}")[column].to_numpy() == pytest.approx(before[column].to_numpy(), abs=1e-5)

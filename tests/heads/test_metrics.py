@@ -63,7 +63,7 @@ def anticipation(score_at, frames=8, start=4.0):
     spec, clip = make_spec("danger", {}), np.array([score_at(seconds) for seconds in last], np.float32)
     table = pa.table({"valid_frames": tensor_to_lists(np.ones(tta.shape, bool)), "tta": tensor_to_lists(tta)})
     scores = pa.table({"danger": clip, "frame_danger": tensor_to_lists(np.repeat(clip[:, None], frames, 1))})
-    targets = spec.targets(table, Problems(len(table))).arrays
+    targets = spec.targets(table, Problems(len(table)))
     found = spec.assess(scores, targets, Resamples(np.arange(len(last)) // len(ends)), MetricOptions())
     return {name: metric.summary(20)["value"] for name, metric in found.metrics.items()}
 

@@ -64,7 +64,7 @@ def test_the_fitted_temperature_undoes_overconfidence():
 def test_cut_offs_fit_the_false_alarm_rates():
     logits = {"clip_logit": torch.linspace(-4, 4, 1000)}
     rates = {"observe_false_alarms": 0.2, "alert_false_alarms": 0.01}
-    spec = make_spec("danger", rates).calibrated(logits, {"danger": np.zeros((1000, 8))})
+    spec = make_spec("danger", rates).calibrated(logits, {"clip_danger": np.zeros(1000)})
     bands = spec.verdicts(logits)["band"].to_pylist()
     assert (bands.count("alert"), bands.count("observe")) == (10, 190)
 

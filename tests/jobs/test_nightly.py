@@ -121,7 +121,9 @@ def test_each_run_of_a_night_keeps_its_summary(night, tmp_path):
 def test_a_published_night_promotes_nothing_that_could_not_publish_it(session, night, monkeypatch):
     night(2)
     monkeypatch.setenv("RISKHEADS_TODAY", "2020-01-02")
-    better = register(session, "probability", knowing_weights(2), "fraud")
+    better = register(
+        session, "probability", knowing_weights(2), "fraud", trained_on=write(Path("past.parquet"), customers(first=60))
+    )
     monkeypatch.setattr(training, "train", lambda *_: better.names())  # the system tests train, on Ray
     for replace, version in ((False, 1), (False, 1), (True, 2)):
         fraud = night(2, replace)["models"][1]

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from pipelines.base.errors import DataError
+from pipelines.data.seen import SeenRows
 from pipelines.data.specs import make_spec
 from pipelines.stages import drift
 from pipelines.workers.signature import NAMES, signature
@@ -57,7 +58,12 @@ def version(session, tmp_path):
     bundle = session.registry.download(register(session, "probability"))
     with session.tracker.run("test", "drift") as run:
         return session.registry.add(
-            "model", replace(bundle, reference=drift.describe(sample(pooled), np.arange(400))), run, "x", {}
+            "model",
+            replace(bundle, reference=drift.describe(sample(pooled), np.arange(400))),
+            SeenRows.of(SPEC, []),
+            run,
+            "x",
+            {},
         )
 
 

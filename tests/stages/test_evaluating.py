@@ -8,7 +8,7 @@ import pytest
 from sklearn import metrics as sk
 
 from pipelines.base.errors import DataError, PromotionRefused, UsageError
-from pipelines.data import keys
+from pipelines.base.model_ref import ModelRef
 from pipelines.stages import promoting
 from pipelines.stages.evaluating import EvaluateRequest, evaluate
 from tests.support import (
@@ -32,11 +32,8 @@ def on(session, tmp_path):
     return EvaluateRequest(at(write(tmp_path / "in.parquet", ROWS)))
 
 
-def having_seen(session, version, rows):
-    bundle = session.registry.download(version)
-    seen = keys.identities(bundle.model.spec, rows)["marks"].ravel()
-    with session.tracker.run("test", "seen") as run:
-        return session.registry.add(version.name, replace(bundle, seen=seen), run, "seen", {})
+def having_seen(session, head, weights, rows):
+    return register(session, head, weights, trained_on=write(Path("seen.parquet"), rows))
 
 
 def test_figures_are_scikit_learns_on_the_published_scores(session, on):
@@ -59,9 +56,7 @@ def test_figures_are_scikit_learns_on_the_published_scores(session, on):
 
 
 def test_seen_videos_are_left_out_in_whatever_file_they_turn_up(session, tmp_path):
-    version = having_seen(
-        session, register(session, "danger", random_weights("danger", n_hazards=2)), as_table(clips(8))
-    )
+    version = having_seen(session, "danger", random_weights("danger", n_hazards=2), clips(8))
     renamed = clips(80) | {"clip_id": list(range(80)), "hazard": [0, None] * 40}
     result = evaluate(session, version, EvaluateRequest(at(write(tmp_path / "in.parquet", renamed))))
     assert (result["rows_seen"], result["rows_evaluated"], result["groups"]) == (8, 72, 18)
@@ -81,7 +76,7 @@ def test_late_labels_replace_those_beside_the_features(session, on, tmp_path):
 
 def test_only_a_better_model_is_promoted(session, on):
     def attempt(weights):
-        return promoting.promote(session, register(session, "probability", weights), on)
+        return promoting.promote(session, register(session, "probability", weights), on, unseen=True)
 
     with pytest.raises(PromotionRefused, match="not better than the trivial baseline"):
         attempt(random_weights("probability"))
@@ -105,10 +100,10 @@ def test_only_a_better_model_is_promoted(session, on):
 
 
 def test_the_comparison_leaves_out_what_either_has_seen(session, on):
-    champion = having_seen(session, register(session, "probability", knowing_weights(0.2)), as_table(ROWS)[:595])
+    champion = having_seen(session, "probability", knowing_weights(0.2), as_table(ROWS)[:595])
     promoting.promote(session, champion, None)
     with pytest.raises(PromotionRefused, match="has 5 unseen"):
-        promoting.promote(session, register(session, "probability", knowing_weights(3)), on)
+        promoting.promote(session, register(session, "probability", knowing_weights(3)), on, unseen=True)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +128,7 @@ def test_rollback_steps_back_and_suspends_until_a_promotion(session):
         assert state() == (expected, False)
     with pytest.raises(UsageError, match="no earlier champion"):
         promoting.rollback(session, "model", None)
-    promoting.rollback(session, "model", 3)
+    promoting.rollback(session, "model", ModelRef("model", 3))
     promoting.promote(session, versions[2], None)
     assert state() == (3, True)
 
@@ -145,4 +140,4 @@ def test_noise_does_not_become_a_first_champion(session, tmp_path):
         rows = clips(60, seed)
         rows["belief_content"] = np.random.default_rng(seed).permutation(rows["belief_content"])
         with pytest.raises(PromotionRefused):
-            promoting.promote(session, version, EvaluateRequest(at(write(tmp_path / "in.parquet", rows))))
+            promoting.promote(session, version, EvaluateRequest(at(write(tmp_path / "in.parquet", rows))), unseen=True)

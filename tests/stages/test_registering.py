@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pipelines.base.errors import DataError, UsageError
-from pipelines.stages import promoting, registering
+from pipelines.stages import adopting, promoting, registering
 from tests.support import ROOT, at, clips, customers, golden, random_weights, register, score, write
 
 WEIGHTS = golden("danger_weights")
@@ -31,7 +31,7 @@ def prefixed(prefix):
 )
 def test_weights_are_found_and_sized(tmp_path, content):
     torch.save(content, tmp_path / "weights.pt")
-    model = registering.adopt("danger", at(tmp_path / "weights.pt"), None, {})
+    model = adopting.adopt("danger", at(tmp_path / "weights.pt"), None, {})
     assert (model.spec.in_dim, model.spec.hidden, model.spec.n_hazards) == (48, 32, 8)
     torch.testing.assert_close(model.weights, WEIGHTS, atol=0, rtol=0)
 
@@ -49,7 +49,7 @@ def test_weights_are_found_and_sized(tmp_path, content):
 def test_other_files_are_refused(tmp_path, content, cause):
     torch.save(content, tmp_path / "weights.pt")
     with pytest.raises(DataError, match=cause):
-        registering.adopt("danger", at(tmp_path / "weights.pt"), None, {})
+        adopting.adopt("danger", at(tmp_path / "weights.pt"), None, {})
 
 
 def test_an_adopted_head_scores_as_its_weights_say_and_registers_once(session, tmp_path):

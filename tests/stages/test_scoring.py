@@ -78,15 +78,15 @@ def test_only_new_work_is_done(session, model, tmp_path):
 def test_a_year_of_nights_keeps_few_saved_scores(session, model, tmp_path):
     for night in range(12):
         score(session, model, write(tmp_path / f"{night}.parquet", clips(4, night)), f"out/{night}")
-    assert len(names_in(".riskheads/scores/model/parts")) == 5
+    assert len(names_in(".riskheads/scores/model/files")) == 5
 
 
 def test_damaged_saved_scores_are_made_again(session, model, tmp_path):
     score(session, model, "in", "out")
-    [pack] = tmp_path.glob(".riskheads/scores/model/parts/*")
+    [first] = tmp_path.glob(".riskheads/scores/model/files/*")
     write(tmp_path / "in/3.parquet", clips(4, first=120))
     score(session, model, "in", "out")
-    pack.write_bytes(b"damaged")
+    first.write_bytes(b"damaged")
     assert counts(score(session, model, "in", "out")) == (124, 120, 4, 0)
 
 
@@ -101,12 +101,12 @@ def test_small_files_score_the_same_together_as_alone(session, model, tmp_path, 
     assert together["danger"].to_numpy() == pytest.approx(alone["danger"].to_numpy(), abs=1e-6)
 
 
-def test_a_pack_goes_once_none_of_its_parts_is_wanted(session, model, tmp_path):
+def test_a_saved_file_goes_once_none_of_its_parts_is_wanted(session, model, tmp_path):
     for seed in range(3):
         for index in range(3):
             write(tmp_path / f"in/{index}.parquet", clips(4, seed, first=4 * index))
         score(session, model, "in", "out")
-    assert len(names_in(".riskheads/scores/model/parts")) == 1
+    assert len(names_in(".riskheads/scores/model/files")) == 1
 
 
 def test_rejects_and_repeats_are_reported_on_every_run(session, model, tmp_path):
@@ -144,10 +144,6 @@ def other_backbone(session, folder):
         (other_backbone, "backbone clip; expected dino"),
         (lambda _, d: write(d / "in/1.parquet", clips(width=8)), r"1\.parquet has features 8 wide; expected 16"),
         (lambda _, d: write(d / "in/1.parquet", clips(4) | {"clip_id": ["a", None, None, "b"]}), "2 of 84 rows"),
-        (
-            lambda _, d: write(d / "in/1.parquet", clips(4) | {"clip_id": [1, 2, 3, 4]}),
-            r"disagree on the type of clip_id: .*int64 in .*1\.parquet",
-        ),
         (lambda _, d: write(d / "in/1.parquet", customers()), "has no column belief_content"),
     ],
 )

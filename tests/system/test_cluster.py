@@ -106,7 +106,7 @@ def test_a_submitted_night_loses_two_nodes_and_publishes_what_a_local_run_does(
         kill_family(nodes.pop())
         until(lambda: (workspace / "scores").exists(), 300, while_running=night)  # training went on alone
         nodes.append(cluster.add())
-        until(lambda: len((workspace / "scores/nightly/parts").files()) > 1, 300, while_running=night)
+        until(lambda: len((workspace / "scores/nightly/files").files()) > 1, 300, while_running=night)
         kill_family(next(node for node in nodes if family(node, "ray::MapWorker")))
         assert not at(f"{bucket}/scores").exists()
         result = finish(night)

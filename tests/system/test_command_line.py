@@ -28,7 +28,7 @@ def test_exit_codes_and_messages(session, tmp_path):
         ("score", "model/1", "narrow.parquet", "--to", "out"): (3, "4 wide; expected 16"),
         ("score", "model"): (2, "Missing argument"),
         ("models", "--workspace", "narrow.parquet"): (2, "is not a writable folder"),
-        ("promote", "model", "--on", "my data.parquet"): (4, "not better than the trivial baseline"),
+        ("promote", "model", "--on", "my data.parquet", "--unseen"): (4, "not better than the trivial baseline"),
     }
     running = {start(*arguments, "--json"): outcome for arguments, outcome in cases.items()}
     for process, (code, message) in running.items():

@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from pipelines.stages.session import Session
+from pipelines.workers import score_file
 from tests.support import at, clips, command, customers, finish, import_, names_in, read, register, score, start, write
 from tests.system import processes
 from tests.system.processes import alive, family, until
@@ -42,7 +43,7 @@ def saved(folder):
 
 
 def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path, many_files):
-    model, parts = register(session, "danger"), tmp_path / ".riskheads/scores/model/parts"
+    model, parts = register(session, "danger"), tmp_path / ".riskheads/scores/model/files"
     score(session, model, "in/0000.parquet", "out")
     earlier, arguments = (
         Path("out/scores.parquet").read_bytes(),
@@ -60,7 +61,7 @@ def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path,
     family(process, "ray::MapWorker")[0].kill()
     result = finish(process)
     assert (result["rows_reused"], result["rows_in"]) == (
-        sum(pq.read_metadata(file).num_rows for file in done),
+        sum(part.scored for file in done for part in score_file.summaries(at(file)).values()),
         2 * FILES,
     )
     assert done.items() <= saved(parts).items()

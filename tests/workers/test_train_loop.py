@@ -61,9 +61,11 @@ def test_defaults_learn_from_400_rows_and_keep_the_best_epoch(make_job, head, ro
     untrained = run(make_job(head, rows, options, lr=0, epochs=1))[0].history[0]["val_loss"]
     assert min(losses) < 0.8 * untrained
     assert position.best_epoch == np.argmin(losses) + 1
-    targets = {name: torch.from_numpy(values) for name, values in job.val.targets.items()}
-    sums = job.spec.loss_sums(sections["val"], targets).sum(0) / job.spec.loss_counts(targets).sum(0).clamp(min=1)
-    assert float(sums @ torch.tensor(job.spec.loss_weights)) == pytest.approx(min(losses), rel=1e-4)
+    again = TrainLoop(elsewhere(job, "again"), torch.device(device), fetch)
+    again.learner.head.load_state_dict(sections["best"])
+    loss, logits = again._validate()
+    assert loss == pytest.approx(min(losses), rel=1e-4)
+    torch.testing.assert_close(again._gathered(logits), sections["val"])
 
 
 def test_it_stops_early_on_noise(make_job):
@@ -83,7 +85,7 @@ def test_the_epoch_loss_counts_every_row_once(make_job, memory_gb):
     head, valid = job.spec.build(), torch.tensor(rows["valid_frames"])
     head.load_state_dict(sections["best"])
     out = head(torch.tensor(rows["belief_content"]), valid)
-    expected = danger_loss(out, torch.tensor(job.train.targets["danger"]), valid)["loss"].item()
+    expected = danger_loss(out, torch.tensor(job.train.targets.as_batch()["danger"]), valid)["loss"].item()
     assert position.history[0]["train_loss"] == pytest.approx(expected, rel=1e-5)
     assert (position.windows > 1) == bool(memory_gb)
 

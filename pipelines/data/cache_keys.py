@@ -1,0 +1,68 @@
+"""The keys of a cache's rows, by source, as hashes."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from heads.specs import HeadSpec
+from pipelines.base.storage import in_threads
+from pipelines.data.cache import Cache
+from pipelines.data.cache_file import CacheFile
+from pipelines.data.cache_record import Record, Source, Span
+from pipelines.data.keys import groups_of
+from pipelines.data.part import Part
+from pipelines.data.repeats import key_hashes, quick_hashes
+from pipelines.data.specs import blaming
+
+KEY, GROUP = "key", "group"  # a group of 0 is none
+
+
+class CacheKeys:
+    def __init__(self, cache: Cache, record: Record, spec: HeadSpec, zone: str | None) -> None:
+        self._cache, self._spec, self._zone = cache, spec, zone
+        self._by_file: dict[str, np.ndarray] = {}
+        self.add(record)
+
+    def add(self, record: Record) -> None:
+        """Read the key columns of all its files."""
+        parts = [self._cache.part(record, Span(name, 0, file.rows)) for name, file in record.files.items()]
+        self._by_file |= zip(record.files, in_threads(self._read, parts), strict=True)
+
+    def _read(self, part: Part) -> np.ndarray:
+        spec = self._spec
+        with CacheFile(part.file, part) as file, blaming(part.file):
+            wanted = (spec.id_column, spec.date_column, spec.group_column)
+            table = file.columns(None, [name for name in file.small_columns if name in wanted])
+            return np.stack([key_hashes(spec, table, self._zone), _group_hashes(spec, table)])
+
+    def of(self, sources: Iterable[Source]) -> pl.DataFrame:
+        """A row for each of theirs, in order."""
+        spans = (span for source in sources for span in source.spans)
+        pieces = [self._by_file[span.file][:, span.start : span.stop] for span in spans]
+        keys, groups = np.concatenate([np.empty((2, 0), np.uint64), *pieces], axis=1)
+        return pl.DataFrame({KEY: keys, GROUP: groups})
+
+    def superseded(self, sources: Mapping[str, Source]) -> dict[str, np.ndarray]:
+        """For each source that has any, which of its rows a later commit brought again.
+
+        Clips that share an id but name different videos are different clips.
+        """
+        sizes = np.array([source.rows for source in sources.values()], np.int64)
+        orders = np.array([source.order for source in sources.values()], np.uint64)
+        rows = self.of(sources.values()).with_columns(order=np.repeat(orders, sizes)).with_row_index()
+        order, has_group = pl.col("order"), pl.col(GROUP) != 0
+        latest_alike = pl.max_horizontal(order.max().over(KEY, GROUP), pl.when(~has_group).then(order).max().over(KEY))
+        latest = pl.when(has_group).then(latest_alike).otherwise(order.max().over(KEY))
+        flags = np.zeros(len(rows), bool)
+        flags[rows.filter(pl.col(KEY).is_duplicated()).filter(latest > order)["index"].to_numpy()] = True
+        by_source = zip(sources, np.split(flags, sizes.cumsum()[:-1]), strict=False)
+        return {name: some for name, some in by_source if some.any()}
+
+
+def _group_hashes(spec: HeadSpec, table: pa.Table) -> np.ndarray:
+    groups = groups_of(spec, table)
+    if groups is None:
+        return np.zeros(len(table), np.uint64)
+    return np.where(groups.is_valid().to_numpy(zero_copy_only=False), quick_hashes(groups), np.uint64(0))
