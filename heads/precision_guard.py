@@ -1,5 +1,6 @@
 """Whether bf16 is close enough to fp32, measured for one model on the rows that it scores."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -21,6 +22,7 @@ class PrecisionGuard:
         self.failed = False
         self._measured = self._unmeasured = 0
         self._largest = 0.0
+        self._error_sums: dict[str, float] = defaultdict(float)
 
     def rows_to_measure(self, sizes: Array) -> Array:
         """Of a batch whose rows' features have these `sizes`: usually none, else the largest."""
@@ -33,11 +35,14 @@ class PrecisionGuard:
 
     def judge(self, narrow: Mapping[str, Tensor], exact: Mapping[str, Tensor], sizes: Array) -> None:
         """From the logits of the measured rows, in both precisions."""
+        measured = self._measured + len(sizes)
         for name, logits in exact.items():
             # Taken at a cut-off, since a row that is measured near 0 or 1 hides what its like would lose there.
             worst = STEEPEST_SIGMOID * (narrow[name].float() - logits).abs().max()
-            mean = (narrow[name].float().sigmoid() - logits.sigmoid()).abs().mean()
-            if not (worst <= WORST_ERROR and mean <= MEAN_ERROR):
+            self._error_sums[name] += len(sizes) * float(
+                (narrow[name].float().sigmoid() - logits.sigmoid()).abs().mean()
+            )
+            if not (worst <= WORST_ERROR and self._error_sums[name] / measured <= MEAN_ERROR):
                 self.failed = True
-        self._measured, self._unmeasured = self._measured + len(sizes), 0
+        self._measured, self._unmeasured = measured, 0
         self._largest = max(self._largest, float(sizes.max()))

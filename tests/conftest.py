@@ -2,12 +2,17 @@ import os
 import shutil
 
 import pytest
+import torch
 from hypothesis import settings
 
+from pipelines.stages import training
 from pipelines.stages.session import Session
+from pipelines.workers.feature_reads import fetch
+from pipelines.workers.train_loop import TrainLoop
 from tests.support import at
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("thorough", deadline=None, max_examples=600, database=None)
 settings.load_profile("seeded")
 
 # No test may reach the developer's own servers or accounts, or a cloud's metadata service.
@@ -38,3 +43,9 @@ def session(tmp_path, empty_workspace, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(empty_workspace, tmp_path / ".riskheads")
     return Session(at(".riskheads"))
+
+
+@pytest.fixture
+def training_without_ray(monkeypatch):
+    """The real loop, in this process, for tests of what comes before and after it. System tests run it on Ray."""
+    monkeypatch.setattr(training, "_fit", lambda _, __, job, ___: TrainLoop(job, torch.device("cpu"), fetch).run())

@@ -21,7 +21,7 @@ from pipelines.data.discovery import discover
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader
 from pipelines.data.specs import make_spec
-from pipelines.stages import importing, registering, scoring
+from pipelines.stages import forgetting, importing, registering, scoring
 from pipelines.workers.part_scorer import ScoreOptions
 
 ROOT = Path(__file__).parents[1]
@@ -103,6 +103,10 @@ def import_(session, head, source, cache, dtype=None, head_options=None, on_over
     spec, read = make_spec(head, head_options or {}), ReadOptions(**options)
     request = importing.ImportRequest(spec, [at(source)], at(cache), read, dtype, on_overwrite=on_overwrite)
     return importing.import_sources(session, request)
+
+
+def forget(cache, *sources):
+    return forgetting.forget(at(cache), list(map(str, sources)))
 
 
 def random_weights(head, seed=0, width=WIDTH, **options):

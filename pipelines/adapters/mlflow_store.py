@@ -1,6 +1,7 @@
 """Opening MLflow: the server at MLFLOW_TRACKING_URI, or the SQLite store in the workspace."""
 
 import os
+import re
 import shlex
 import shutil
 import sqlite3
@@ -89,15 +90,17 @@ class Store:
 
     def _open_embedded(self, folder: Path) -> None:
         database, ready = folder / "mlflow.db", folder / "ready"
-        if not ready.exists():
+        # The version that last opened the store. If this file is damaged, migrating again does no harm.
+        opened_by = re.sub(r"[^\w.]", "", ready.read_text("ascii", "ignore")) if ready.exists() else None
+        if opened_by is None:
             # A first migration that was killed leaves tables that MLflow can neither use nor finish.
             if database.exists() and not (folder / "artifacts").exists():
                 database.unlink()
-        elif ready.read_text() != mlflow.__version__:
-            shutil.copyfile(database, folder / f"mlflow-{ready.read_text()}.db.backup")
+        elif opened_by != mlflow.__version__:
+            shutil.copyfile(database, folder / f"mlflow-{opened_by}.db.backup")
             subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", self.uri], check=True, capture_output=True)
         self._open()
-        if not ready.exists() or ready.read_text() != mlflow.__version__:
+        if opened_by != mlflow.__version__:
             (folder / "ready.new").write_text(mlflow.__version__)
             (folder / "ready.new").replace(ready)
         if (before := self.experiment.artifact_location) != self.artifacts and before.endswith("/mlflow/artifacts"):

@@ -1,8 +1,11 @@
+import uuid
 from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -173,3 +176,71 @@ def test_a_label_file_that_lacks_a_column_does_not_pass_for_no_event(tmp_path):
     write(tmp_path / "b.parquet", {"clip_id": ["b"], "danger": [[1.0, 1.0]]})
     with pytest.raises(DataError, match="unlike other files"):
         LabelTable(at(tmp_path), DANGER, ReadOptions())
+
+
+def test_a_folder_of_csv_parts_is_one_table(tmp_path):
+    header, *lines = CLEAN.splitlines(keepends=True)
+    for index, part in enumerate([header + lines[0], header, "", header + "".join(lines[1:])]):
+        (tmp_path / f"part-{index}.csv").write_text(part)
+    (tmp_path / "_SUCCESS").touch()
+    found = label_rows(SPEC, [("rows", ROWS)], LabelTable(at(tmp_path), SPEC, ReadOptions()))
+    assert found.targets["label"].tolist() == [2, 0, 1]
+
+
+def test_label_files_may_differ_in_their_types(tmp_path):
+    write(tmp_path / "a.parquet", {"customer_id": [7], "as_of": DATES[:1], "label": [1]})
+    view = pa.array(["likely"], pa.string_view())
+    write(tmp_path / "b.parquet", {"customer_id": ["8"], "as_of": ["2026-01-13"], "label": view})
+    found = label_rows(SPEC, [("rows", ROWS)], LabelTable(at(tmp_path), SPEC, ReadOptions()))
+    assert (found.positions.tolist(), found.targets["label"].tolist()) == ([2, 3], [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("ids", "saved", "cause"),
+    [
+        (["00417", "12345"], ["417", "12345"], "has the id 417 and the data 00417"),
+        ([123456789012, 5], ["1.23457E+11", "5"], "lost digits"),
+        ([1500000000000001001, 5], ["1500000000000000000", "5"], "lost its last digits"),
+    ],
+)
+def test_ids_that_a_spreadsheet_has_spoilt_are_refused(tmp_path, ids, saved, cause):
+    with pytest.raises(DataError, match=cause):
+        labelled(
+            tmp_path, "customer_id,label\n" + "".join(f"{key},0\n" for key in saved), pa.table({"customer_id": ids})
+        )
+
+
+def test_numbers_match_padded_text_both_ways_in_joins_and_among_seen_rows(tmp_path):
+    numbers, padded = pa.table({"customer_id": [7, 100000]}), pa.table({"customer_id": ["007", "100000"]})
+    table = LabelTable(at(write(tmp_path / "a.parquet", numbers.append_column("label", [[0, 1]]))), SPEC, ReadOptions())
+    assert label_rows(SPEC, [("rows", padded)], table).targets["label"].tolist() == [0, 1]
+    assert labelled(tmp_path, "customer_id,label\n1e+05,1\n", numbers).positions.tolist() == [1]
+    for trained, asked in ((numbers, padded), (padded, numbers)):
+        assert SeenRows.of(SPEC, [trained[:1]]).contains(SPEC, asked).tolist() == [True, False]
+
+
+def test_an_events_table_that_matches_nothing_shows_a_video_id(tmp_path):
+    with pytest.raises(DataError, match=r"look like '01\.mp4', and the data's video_id like '01'"):
+        labelled(tmp_path, "id,time_of_event\n01.mp4,3\n", CLIPS, DANGER)
+
+
+KEY = uuid.UUID(int=9 << 100, version=4)
+
+
+@pytest.mark.parametrize(
+    ("hashed_then", "column_now"),
+    [
+        (KEY.hex, pa.array([KEY.bytes], pa.uuid())),
+        (KEY.hex, pa.array([str(KEY)])),
+        (str(KEY).upper(), pa.array([KEY.bytes])),
+        (b"c-17".hex(), pa.array(["c-17"])),
+        (b"17".hex(), pa.array([b"17"])),
+        ("17.00", pa.array([17])),
+        ("17.000", pa.array([Decimal("17.000")])),
+        (" 17 ", pa.array([" 17 "])),
+    ],
+)
+def test_a_model_of_format_version_1_knows_its_rows(hashed_then, column_now):
+    seen = SeenRows(np.array([xxhash.xxh3_64_intdigest(f"row:{hashed_then}".encode())], np.uint64), as_spelt=True)
+    assert seen.contains(SPEC, pa.table({"customer_id": column_now})).tolist() == [True]
+    assert not seen.contains(SPEC, pa.table({"customer_id": ["18", "c-18"]})).any()

@@ -56,6 +56,6 @@ def test_newer_formats_are_refused(stored, tmp_path):
 
 
 def test_the_store_is_backed_up_and_migrated_for_another_mlflow(stored, tmp_path):
-    (tmp_path / "workspace/mlflow/ready").write_text("3.0.0")
+    (tmp_path / "workspace/mlflow/ready").write_bytes(b"3.0.0\xff")
     assert stored.registry.names() == ["danger", "probability"]
     assert (tmp_path / "workspace/mlflow/mlflow-3.0.0.db.backup").exists()

@@ -97,3 +97,37 @@ def test_onednn_serves_amd_alone_and_gives_the_plain_outputs_and_gradients(monke
     for out in outputs:
         (out["clip"].sum() + out["per_frame"].sum()).backward()
     torch.testing.assert_close(*([p.grad for p in head.parameters()] for head in (plain, placed)), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("sharpness", "dtype"), [(1, torch.bfloat16), (30, torch.float32), (200, torch.float32)])
+def test_default_precision_stays_near_fp32_for_any_model(monkeypatch, sharpness, dtype):
+    monkeypatch.setattr("heads.precision.has_bf16", lambda device: True)  # where it isn't native, torch emulates it
+    weights, frames = random_weights("danger", width=64, hidden=32), torch.randn(1500, 8, 64)
+    model = Model(make_spec("danger", {"in_dim": 64, "hidden": 32}), weights)
+    weights["pma.queries"] *= sharpness
+    logits = model.head()(frames)["clip_logit"].detach()
+    weights["clip_mlp.3.weight"] /= logits.std()
+    weights["clip_mlp.3.bias"].sub_(logits.mean()).div_(logits.std())
+    scorer = Scorer(model)
+    found = np.concatenate([scorer.score_columns(belief_content=batch)["danger"] for batch in frames.split(100)])
+    assert np.abs(found - model.head()(frames)["clip"].detach().numpy()).max() < 0.02
+    assert scorer.compute.dtype == dtype
+
+
+def test_larger_features_are_measured_as_soon_as_they_come(monkeypatch):
+    monkeypatch.setattr("heads.precision.has_bf16", lambda device: True)
+    scorer = Scorer(Model(make_spec("danger", {"in_dim": 16, "hidden": 16}), random_weights("danger")))
+    for scale, dtype in ((1, torch.bfloat16), (1000, torch.float32)):
+        scorer.score_columns(belief_content=torch.randn(100, 8, 16) * scale)
+        assert scorer.compute.dtype == dtype
+
+
+def test_columns_in_memory_are_matched_and_required_as_in_files():
+    spec = make_spec(
+        "probability", {"hidden_dim": 16, "mlp_hidden": 8, "num_tx_positions": 6, "trained_with": "tx_length"}
+    )
+    scorer, rows = Scorer(Model(spec, random_weights("probability"))), customers()
+    expected, lengths = scorer.score_columns(**rows), rows.pop("tx_length")
+    assert scorer.score_columns(**rows, txLength=lengths) == expected
+    with pytest.raises(ColumnError, match="came without tx_length"):
+        scorer.score_columns(**rows)

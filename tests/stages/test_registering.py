@@ -73,6 +73,8 @@ for name in ("danger", "probability"):
     model, rows = mlflow.pyfunc.load_model(f"models:/{name}@champion"), pd.read_parquet(f"{name}.parquet")
     assert "/code/heads/" in sys.modules["heads"].__file__ and model.metadata.signature.outputs
     pd.concat([model.predict(rows[:1]), model.predict(rows[1:])]).to_parquet(f"{name}-frames.parquet")
+    rows = rows.rename(columns={"tx_length": "txLength", "valid_frames": "Valid Frames"})
+    model.predict(rows).to_parquet(f"{name}-names.parquet")
     model.predict(dict(np.load(f"{name}.npz"))).to_parquet(f"{name}-arrays.parquet")
 """
 
@@ -87,7 +89,7 @@ def test_the_registered_model_scores_alike_without_pipelines(session, tmp_path):
         [sys.executable, "-c", FRESH_PROCESS], check=True, env=os.environ | {"MLFLOW_TRACKING_URI": session._store.uri}
     )
     for head, column in (("danger", "danger"), ("probability", "score")):
-        for form in ("frames", "arrays"):
+        for form in ("frames", "names", "arrays"):
             found, expected = pq.read_table(f"{head}-{form}.parquet"), pq.read_table(head)
             assert found[column].to_numpy() == pytest.approx(expected[column].to_numpy(), abs=1e-6)
             assert found["band"].to_pylist() == expected["band"].to_pylist()

@@ -1,16 +1,20 @@
 """The guarantees on S3, with a real MLflow server."""
 
 import boto3
+import mlflow
 import pyarrow.parquet as pq
 import pytest
 import torch
+from deltalake import write_deltalake
 
 from pipelines import CacheWriter, DataError, UsageError
 from pipelines.base.storage import in_threads
 from pipelines.data.discovery import discover
 from pipelines.data.rejects import to_parquet
+from pipelines.stages import promoting
 from pipelines.stages.session import Session
-from tests.support import as_table, at, clips, import_, read, register, score, write, write_and_interrupt
+from tests.support import as_table, at, clips, command, import_, read, register, score, write, write_and_interrupt
+from tests.system import processes
 
 pytestmark = pytest.mark.ray
 
@@ -56,3 +60,30 @@ def test_listings_go_past_one_page_and_the_endpoint_may_be_in_the_uri(bucket, s3
     list(in_threads(lambda n: client.put_object(Bucket=bucket[5:], Key=f"in/{n}.parquet", Body=b"x"), range(1010)))
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     assert len(discover([at(f"{bucket}/in?endpoint_override={s3_server}")]).parts) == 1010
+
+
+def test_a_delta_table_and_a_rerun_job_in_a_bucket(session, bucket, tmp_path):
+    for first, mode in ((0, "error"), (8, "overwrite")):
+        write_deltalake(tmp_path / "table", as_table(clips(8, first=first)), mode=mode)
+    for file in (tmp_path / "table").rglob("*.*"):
+        at(f"{bucket}/{file.relative_to(tmp_path)}").write(file.read_bytes())
+    assert read("danger", f"{bucket}/table")[0]["clip_id"].to_pylist() == clips(8, first=8)["clip_id"]
+    for seed in (0, 1):
+        (file := at(f"{bucket}/in/part-{seed}.parquet")).write(to_parquet(as_table(clips(8, seed))))
+        result = import_(session, "danger", f"{bucket}/in", f"{bucket}/cache")
+        file.delete()
+    assert (result["rows_replaced"], len(read("danger", f"{bucket}/cache")[0])) == (8, 8)
+
+
+def test_the_registry_may_be_on_a_server_of_its_own(mlflow_server, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    with processes.mlflow(port := processes.free_port(), tmp_path):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+        monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"http://127.0.0.1:{port}")
+        session, seen = Session(at(".riskheads")), write(tmp_path / "in.parquet", clips(8))
+        session.workspace.logs.make_folder()
+        promoting.promote(session, register(session, "danger", name="apart", trained_on=seen), None)
+        assert command("score", "apart", "in.parquet", "--to=out")["rows_in"] == 8
+        assert "were used to train" in command("evaluate", "apart", "in.parquet", code=3)["error"]
+        served = mlflow.pyfunc.load_model("models:/apart@champion").predict(as_table(clips(8)).to_pandas())
+        assert served["clip_id"].tolist() == clips(8)["clip_id"]

@@ -183,3 +183,25 @@ def test_targets_that_cannot_give_a_usable_model_are_refused_before_training(mak
         make_job("probability", customers(60) | {"label": [0, 1] * 30})
     with pytest.raises(DataError, match="calm validation clips are too few"):
         make_job("danger", clips(100), {"alert_false_alarms": 0.01})
+
+
+def test_a_damaged_checkpoint_is_not_resumed_from(make_job):
+    job = make_job("probability", customers(100), epochs=2)
+    expected = run(job)[1]
+    content = bytearray(job.folder.checkpoint.read())
+    content[-100] ^= 1
+    job.folder.checkpoint.write(bytes(content))
+    assert checkpoint.load(job.folder.checkpoint) is None
+    torch.testing.assert_close(run(job)[1], expected, atol=0, rtol=0)
+
+
+def test_loading_counts_as_progress(make_job):
+    job, reported = make_job("probability", customers(400), epochs=1), []
+
+    def watched(reads):
+        for table in fetch(reads):
+            reported.append(job.folder.progress.exists())
+            yield table
+
+    TrainLoop(job, CPU, watched).run()
+    assert reported[:2] == [False, True]

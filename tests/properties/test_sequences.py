@@ -1,0 +1,213 @@
+"""Ordinary steps in any order. After each, the published keys and scores are those of a dictionary in memory."""
+
+import os
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as run_machine
+
+from pipelines import CacheWriter, DataError
+from pipelines.base.storage import DAY
+from tests.mishaps import clock_off_by, interrupted_at
+from tests.support import forget, import_, score
+from tests.telling import columns_of, pairs, published, telling_model, valued, write_values
+
+STRENGTHS = (1.0, 0.5)
+picks = st.integers(0, 7)
+
+
+class Operator(RuleBasedStateMachine):
+    def __init__(self, session, models, folder):
+        super().__init__()
+        self.session, self.models, self.strength = session, models, STRENGTHS[0]
+        self.folder, self.features, self.cache = folder, folder / "features", folder / "caches/main"
+        self.names, self.ids, self.values = count(), count(), (number / 100 for number in count(1))
+        self.files = {}  # path to rows
+        self.links = {}  # path to the file that it is a second name of
+        self.imported = {}  # id to value
+        self.written = {}  # a writer's source to its rows
+
+    def fresh(self, rows):
+        return valued([next(self.ids) for _ in range(rows)], next(self.values))
+
+    def new_path(self):
+        return self.features / f"day{next(self.names) % 3}/part-{next(self.names)}.parquet"
+
+    def put(self, path, rows):
+        self.files[write_values(path, rows)] = rows
+
+    def file(self, pick):
+        return list(self.files)[pick % len(self.files)]
+
+    def alone(self, pick):
+        """A file, once the others with its customers are deleted."""
+        path = self.file(pick)
+        for other in [other for other, rows in self.files.items() if other != path and rows == self.files[path]]:
+            self.remove(other)
+        return path
+
+    def remove(self, path):
+        self.drop_links(path)
+        path.unlink()
+        return self.files.pop(path)
+
+    def drop_links(self, path):
+        for link in [link for link, target in self.links.items() if target == path]:
+            link.unlink()
+            del self.links[link]
+
+    def bring_in(self, **options):
+        return import_(self.session, "probability", self.features, self.cache, **options)
+
+    def scored(self, data, out):
+        score(self.session, self.models[self.strength], data, self.folder / out)
+        return published(self.folder / out, self.strength)
+
+    @property
+    def cached(self):
+        return pairs(self.imported, *self.written.values())
+
+    @initialize()
+    def first_night(self):
+        self.put(self.new_path(), self.fresh(4))
+        with CacheWriter(self.cache, "probability", source="always") as writer:
+            self.written["always"] = self.fresh(2)
+            writer.write(**columns_of(self.written["always"]))
+        self.import_everything()
+
+    @rule(rows=st.integers(1, 5))
+    def write_file(self, rows):
+        self.put(self.new_path(), self.fresh(rows))
+
+    @rule(pick=picks, then_import=st.booleans())
+    def copy_file(self, pick, then_import):
+        (copy := self.new_path()).parent.mkdir(exist_ok=True)
+        self.files[shutil.copy(self.file(pick), copy)] = self.files[self.file(pick)]
+        if then_import:
+            self.import_everything()
+
+    @rule(pick=picks, hard=st.booleans())
+    def link_file(self, pick, hard):
+        (link := self.new_path()).parent.mkdir(exist_ok=True)
+        (os.link if hard else os.symlink)(self.file(pick), link)
+        self.links[link] = self.file(pick)
+
+    @rule(pick=picks)
+    def rename_file(self, pick):
+        path, renamed = self.file(pick), self.new_path()
+        self.drop_links(path)
+        renamed.parent.mkdir(exist_ok=True)
+        self.files[path.rename(renamed)] = self.files.pop(path)
+
+    @rule(pick=picks, then_import=st.booleans())
+    def correct_file(self, pick, then_import):
+        path = self.alone(pick)
+        self.put(path, valued(self.files[path], next(self.values)))
+        if then_import:
+            self.import_everything()
+
+    @rule(pick=picks, pieces=st.integers(1, 2), left_out=st.integers(0, 1), then_import=st.booleans())
+    def rerun_job_under_new_names(self, pick, pieces, left_out, then_import):
+        ids = list(self.remove(self.alone(pick)))
+        ids = ids[left_out:] or ids
+        for piece in range(min(pieces, len(ids))):
+            self.put(self.new_path(), valued(ids[piece::pieces], next(self.values)))
+        if then_import:
+            self.import_everything()
+
+    @precondition(lambda self: len(self.files) > 1)
+    @rule(pick=picks)
+    def delete_file(self, pick):
+        self.remove(self.file(pick))
+
+    @rule(pick=picks, meaning=st.sampled_from(["add", "replace"]))
+    def overwrite_with_other_customers(self, pick, meaning):
+        path = self.alone(pick)
+        self.import_everything()
+        earlier = self.files[path]
+        self.put(path, self.fresh(3))
+        with pytest.raises(DataError, match="shares no key"):
+            self.bring_in()
+        assert self.scored(self.cache, "out") == self.cached
+        result = self.bring_in(on_overwrite=meaning)
+        retired = earlier if meaning == "replace" else {}
+        assert (result["rows_imported"], result["rows_retired"]) == (3, len(retired))
+        self.imported = {key: value for key, value in self.imported.items() if key not in retired} | self.files[path]
+
+    @rule()
+    def import_everything(self):
+        before, result = len(self.cached), self.bring_in()
+        for rows in self.files.values():
+            self.imported |= rows
+        assert (before + result["rows_imported"] - result["rows_retired"], result["rows_repeated"]) == (
+            len(self.cached),
+            0,
+        )
+
+    @rule(source=st.sampled_from("ab"), seconds=st.sampled_from([0, -5, 5, -9 * DAY, 9 * DAY]), same_ids=st.booleans())
+    def write_from_a_skewed_clock(self, source, seconds, same_ids):
+        rows = valued(self.written[source], next(self.values)) if same_ids and source in self.written else self.fresh(2)
+        with clock_off_by(seconds), CacheWriter(self.cache, "probability", source=source) as writer:
+            writer.write(**columns_of(rows))
+        self.written[source] = rows
+
+    @precondition(lambda self: len({tuple(rows) for rows in self.files.values()}) > 1)
+    @rule(pick=picks)
+    def forget_file(self, pick):
+        path = self.alone(pick)
+        self.drop_links(path)
+        self.import_everything()
+        assert forget(self.cache, path)["rows_retired"] == len(self.files[path])
+        assert self.bring_in()["rows_imported"] == 0
+        for key in self.remove(path):
+            del self.imported[key]
+
+    @rule()
+    def change_model(self):
+        self.strength = STRENGTHS[1 - STRENGTHS.index(self.strength)]
+
+    @rule(write=st.integers(1, 8))
+    def interrupt_import(self, write):
+        before = self.cached
+        with interrupted_at(write):
+            self.bring_in()
+        meanwhile = self.scored(self.cache, "out")
+        self.bring_in()
+        for rows in self.files.values():
+            self.imported |= rows
+        assert meanwhile in (before, self.cached)
+
+    @rule(write=st.integers(1, 7))
+    def interrupt_scoring(self, write):
+        with interrupted_at(write):
+            score(self.session, self.models[self.strength], self.cache, self.folder / "out", rescore=True)
+        assert published(self.folder / "out", self.strength) == self.cached
+
+    @rule()
+    def score_the_files_themselves(self):
+        assert self.scored(self.features, "direct") == pairs(*self.files.values())
+
+    @rule()
+    def score_with_a_copy_of_the_cache(self):
+        shutil.copytree(self.cache, self.folder / "caches/copy")
+        with CacheWriter(self.folder / "caches/other", "probability", source="all") as writer:
+            writer.write(**columns_of(other := self.fresh(3)))
+        self.change_model()
+        assert self.scored(self.folder / "caches", "all") == sorted(2 * self.cached + pairs(other))
+        assert self.scored(self.folder / "caches/other", "other") == pairs(other)
+        shutil.rmtree(self.folder / "caches/copy")
+
+    @invariant()
+    def the_cache_publishes_the_dictionary(self):
+        assert self.scored(self.cache, "out") == self.cached
+
+
+def test_any_sequence_of_ordinary_steps_publishes_the_right_rows(session, tmp_path):
+    models, folders = {strength: telling_model(session, strength) for strength in STRENGTHS}, count()
+    budget = settings(max_examples=max(1, settings().max_examples // 5), stateful_step_count=20)
+    run_machine(lambda: Operator(session, models, Path(tmp_path, str(next(folders)))), settings=budget)
