@@ -67,7 +67,9 @@ class Store:
             os.environ.pop("MLFLOW_TRACKING_URI", None)
         with mlflow_errors():
             if server:
-                _require_answer(server)
+                _require_answer(server, "MLFLOW_TRACKING_URI")
+                if self.registry_is_apart:
+                    _require_answer(self._registry_uri, "MLFLOW_REGISTRY_URI")
                 with _opening_lock(server):
                     self._open()
                 return
@@ -120,6 +122,10 @@ class Store:
             )
 
     @property
+    def registry_is_apart(self) -> bool:
+        return self._registry_uri != self.uri
+
+    @property
     def artifacts_are_local(self) -> bool:
         return bool(self.experiment.artifact_location.startswith(("/", "file:")))
 
@@ -131,7 +137,7 @@ def _opening_lock(server: str) -> AbstractContextManager[Any]:
     return FileLock(Path(tempfile.gettempdir(), f"riskheads-{os.getuid()}-{digest(server)}.lock"))
 
 
-def _require_answer(server: str) -> None:
+def _require_answer(server: str, variable: str) -> None:
     if not server.startswith(("http://", "https://")):
         return
     try:
@@ -140,7 +146,7 @@ def _require_answer(server: str) -> None:
         return  # it answered, and MLflow has certificate settings of its own
     except requests.RequestException as error:
         raise RiskheadsError(
-            f"The MLflow server at {server} does not answer.", "Start it, or correct MLFLOW_TRACKING_URI."
+            f"The MLflow server at {server} does not answer.", f"Start it, or correct {variable}."
         ) from error
 
 

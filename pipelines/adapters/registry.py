@@ -68,9 +68,16 @@ def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
         yield from page
 
 
+def _is_stored(uri: str) -> bool:
+    parent, _, name = uri.rpartition("/")
+    with _unless("RESOURCE_DOES_NOT_EXIST"):
+        return any(Path(file.path).name == name for file in mlflow.artifacts.list_artifacts(parent))
+    return False
+
+
 class Registry:
     def __init__(self, store: Store) -> None:
-        self._client = store.client
+        self._client, self._is_apart = store.client, store.registry_is_apart
         # Versions never change, and a night asks for the same champion and challenger at several steps.
         self._download = lru_cache(maxsize=2)(self._fetch)
         self._seen_rows = lru_cache(maxsize=2)(self._fetch_seen)
@@ -171,8 +178,7 @@ class Registry:
             try:
                 found = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
             except (MlflowException, OSError) as error:
-                parent, _, name = uri.rpartition("/")
-                if any(Path(file.path).name == name for file in mlflow.artifacts.list_artifacts(parent)):
+                if _is_stored(uri):
                     raise
                 raise DataError(
                     f"The files of {entry.name}/{entry.version} are gone from {uri}, as after `mlflow gc` of its run.",
@@ -215,6 +221,8 @@ class Registry:
             checksums = checksums_in(model / BUNDLE_PATH) | checksums_in(seen_folder)
             run.log_folder(SEEN_FOLDER, seen_folder)
             source = run.log_folder("model", model)
+        if self._is_apart:  # a server takes a location that another proxies only as a reference to the run
+            source = f"runs:/{run.id}/model"
         with _unless("RESOURCE_ALREADY_EXISTS"):
             self._client.create_registered_model(name)
         described = {"head": bundle.model.spec.kind, "backbone": bundle.model.backbone} | summary

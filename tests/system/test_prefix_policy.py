@@ -9,8 +9,10 @@ import boto3
 import pytest
 import requests
 
-from tests.support import at, customers, import_, read, write
+from pipelines.data.rejects import to_parquet
+from tests.support import as_table, at, customers, import_, read, score, write
 from tests.system.processes import free_port, kill_family, until
+from tests.telling import columns_of, published, telling_model, valued
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on the PATH")]
 ONE_PREFIX = [
@@ -68,3 +70,11 @@ def test_rights_on_one_prefix_are_enough(session, prefix, tmp_path):
     (prefix / "a/b").write(b"x")
     (prefix / "a").delete_folder()
     assert (prefix.exists(), (prefix / "a").exists()) == (True, False)
+
+
+def test_files_on_a_store_that_lists_milliseconds_are_read_and_their_rewrites_noticed(session, prefix):
+    version = telling_model(session)
+    for value in (1.0, 2.0):  # the same size, and all but at once
+        (prefix / "in/a.parquet").write(to_parquet(as_table(columns_of(valued([1], value)))))
+        score(session, version, str(prefix / "in"), "out")
+        assert published("out") == [(1, value)]
