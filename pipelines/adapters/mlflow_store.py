@@ -51,6 +51,16 @@ def mlflow_errors() -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def unless(code: str) -> Iterator[None]:
+    """Go on after the block if MLflow fails with this code."""
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != code:
+            raise
+
+
 class Store:
     def __init__(self, workspace: Workspace, server: str | None) -> None:
         if not server and not workspace.root.is_local:
@@ -81,13 +91,10 @@ class Store:
         self.client = SharingClient(self.uri, self._registry_uri)
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", "riskheads")
         if not self.client.get_experiment_by_name(name):
-            try:
+            with unless("RESOURCE_ALREADY_EXISTS"):
                 self.client.create_experiment(
                     name, self.artifacts, {"mlflow.experimentKind": "custom_model_development"}
                 )
-            except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
-                    raise
         self.experiment: Any = self.client.get_experiment_by_name(name)
 
     def _open_embedded(self, folder: Path) -> None:

@@ -2,32 +2,27 @@
 
 import json
 import re
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-from pipelines.adapters.mlflow_store import Store, mlflow_errors
+from pipelines.adapters.mlflow_store import Store, mlflow_errors, unless
 
 # isort: split
-import mlflow.artifacts
-from mlflow.exceptions import MlflowException
+import mlflow
 
-from pipelines.adapters.pyfunc_export import BUNDLE_PATH, export
+from pipelines.adapters.model_files import ModelFiles, upload
 from pipelines.adapters.tracking import Run
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.model_ref import CHALLENGER, CHAMPION, NAME, ModelRef
-from pipelines.data.bundle import REPLACE_IT, SEEN_FILE, Bundle, checksums_in, load_seen, save_seen
+from pipelines.data.bundle import Bundle
 from pipelines.data.seen import SeenRows
 
 IDENTITY_TAG = "riskheads.identity"
 REQUEST_TAG = "riskheads.request"  # the last request that this version answered
-CHECKSUMS_TAG = "riskheads.checksums"
-SEEN_TAG, SEEN_FOLDER = "riskheads.seen", "seen"  # version 1 has no such tag, and its seen rows are in the bundle
 SUMMARY_TAG = "riskheads.summary"
 MOVE_TAG = "riskheads.move."
 
@@ -51,15 +46,6 @@ def _version(entry: Any) -> Version:
     return Version(entry.name, int(entry.version), entry.run_id, summary)
 
 
-@contextmanager
-def _unless(code: str) -> Iterator[None]:
-    try:
-        yield
-    except MlflowException as error:
-        if error.error_code != code:
-            raise
-
-
 def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
     page = search(*query)
     yield from page
@@ -68,16 +54,9 @@ def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
         yield from page
 
 
-def _is_stored(uri: str) -> bool:
-    parent, _, name = uri.rpartition("/")
-    with _unless("RESOURCE_DOES_NOT_EXIST"):
-        return any(Path(file.path).name == name for file in mlflow.artifacts.list_artifacts(parent))
-    return False
-
-
 class Registry:
     def __init__(self, store: Store) -> None:
-        self._client, self._is_apart = store.client, store.registry_is_apart
+        self._store, self._client = store, store.client
         # Versions never change, and a night asks for the same champion and challenger at several steps.
         self._download = lru_cache(maxsize=2)(self._fetch)
         self._seen_rows = lru_cache(maxsize=2)(self._fetch_seen)
@@ -90,7 +69,7 @@ class Registry:
 
     @mlflow_errors()
     def _model(self, name: str) -> Any:
-        with _unless("RESOURCE_DOES_NOT_EXIST"):
+        with unless("RESOURCE_DOES_NOT_EXIST"):
             return self._client.get_registered_model(name)
         return None
 
@@ -117,7 +96,7 @@ class Registry:
         self.require(ref.name)
         aliases = self.aliases(ref.name)
         if number := ref.version or aliases.get(ref.alias or ""):
-            with _unless("RESOURCE_DOES_NOT_EXIST"):
+            with unless("RESOURCE_DOES_NOT_EXIST"):
                 return _version(self._client.get_model_version(ref.name, str(number)))
         versions = self.versions(ref.name)
         if ref.alias == "latest" and versions:
@@ -148,43 +127,12 @@ class Registry:
         return self._seen_rows(version.name, version.number)
 
     def _fetch(self, name: str, number: int) -> Bundle:
-        entry = self._client.get_model_version(name, str(number))
-        expected = json.loads(entry.tags.get(CHECKSUMS_TAG, "{}"))
-        with self._downloaded(entry, f"{self._source(entry)}/{BUNDLE_PATH}") as folder:
-            bundle = Bundle.load(folder, ModelRef(name, number), expected)
-            if not expected:  # stored without checksums: from now on, at least, damage shows
-                with suppress(MlflowException):
-                    self._client.set_model_version_tag(
-                        name, str(number), CHECKSUMS_TAG, json.dumps(checksums_in(folder))
-                    )
+        bundle = ModelFiles(self._store, name, number).bundle()
         backbone = bundle.model.backbone or self.champions_backbone(name, before=number)
         return replace(bundle, model=replace(bundle.model, backbone=backbone))
 
     def _fetch_seen(self, name: str, number: int) -> SeenRows:
-        entry = self._client.get_model_version(name, str(number))
-        source, is_apart = self._source(entry), SEEN_TAG in entry.tags
-        uri = f"{source.rpartition('/')[0]}/{SEEN_FOLDER}" if is_apart else f"{source}/{BUNDLE_PATH}"
-        with self._downloaded(entry, f"{uri}/{SEEN_FILE}") as folder:
-            expected = json.loads(entry.tags.get(CHECKSUMS_TAG, "{}"))
-            return load_seen(folder, ModelRef(name, number), expected, as_spelt=not is_apart)
-
-    def _source(self, entry: Any) -> str:
-        return str(self._client.get_model_version_download_uri(entry.name, str(entry.version)))
-
-    @contextmanager
-    def _downloaded(self, entry: Any, uri: str) -> Iterator[Path]:
-        """The folder that holds the file, or the files, at `uri`."""
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                found = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
-            except (MlflowException, OSError) as error:
-                if _is_stored(uri):
-                    raise
-                raise DataError(
-                    f"The files of {entry.name}/{entry.version} are gone from {uri}, as after `mlflow gc` of its run.",
-                    REPLACE_IT,
-                ) from error
-            yield found if found.is_dir() else found.parent
+        return ModelFiles(self._store, name, number).seen_rows()
 
     def champions_backbone(self, name: str, before: int | None = None) -> str | None:
         """The tag of the latest champion that has one. A later version without a tag takes that."""
@@ -214,24 +162,11 @@ class Registry:
     def add(
         self, name: str, bundle: Bundle, seen: SeenRows, run: Run, identity: str, summary: dict[str, Any]
     ) -> Version:
-        with tempfile.TemporaryDirectory() as scratch:
-            model, seen_folder = export(bundle, Path(scratch)), Path(scratch, SEEN_FOLDER)
-            seen_folder.mkdir()
-            save_seen(seen, seen_folder)
-            checksums = checksums_in(model / BUNDLE_PATH) | checksums_in(seen_folder)
-            run.log_folder(SEEN_FOLDER, seen_folder)
-            source = run.log_folder("model", model)
-        if self._is_apart:  # a server takes a location that another proxies only as a reference to the run
-            source = f"runs:/{run.id}/model"
-        with _unless("RESOURCE_ALREADY_EXISTS"):
+        source, tags = upload(self._store, run, bundle, seen)
+        with unless("RESOURCE_ALREADY_EXISTS"):
             self._client.create_registered_model(name)
         described = {"head": bundle.model.spec.kind, "backbone": bundle.model.backbone} | summary
-        tags = {
-            IDENTITY_TAG: identity,
-            SUMMARY_TAG: json.dumps(described),
-            CHECKSUMS_TAG: json.dumps(checksums),
-            SEEN_TAG: SEEN_FOLDER,
-        }
+        tags |= {IDENTITY_TAG: identity, SUMMARY_TAG: json.dumps(described)}
         return _version(self._client.create_model_version(name, source, run.id, tags))
 
     @mlflow_errors()

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
@@ -39,9 +40,10 @@ def sure_days(column: pa.Array, name: str, zone: str | None) -> pa.Array:
     times = _as_times(column, name, zone)
     if zone is None and pa.types.is_timestamp(times.type) and times.type.tz in UTC_NAMES:
         utc = times.cast(pa.timestamp(times.type.unit)).drop_null()
-        clocks = pc.unique(utc.cast(pa.time64("ns")).cast(pa.int64())).to_numpy() / 3.6e12
-        eastern = [hour for hour in EASTERN_MIDNIGHTS if hour in clocks]
-        if eastern and set(clocks) <= {*EASTERN_MIDNIGHTS, *WESTERN_MIDNIGHTS}:
+        hours = utc.cast(pa.time64("ns")).cast(pa.int64()).to_numpy() / 3.6e12
+        eastern = hours[np.isin(hours, EASTERN_MIDNIGHTS)]
+        # Among the times of events, one now and then falls on the hour by chance.
+        if len(eastern) and np.isin(hours, EASTERN_MIDNIGHTS + WESTERN_MIDNIGHTS).mean() >= 0.5:
             clock = datetime.min + timedelta(hours=eastern[0])
             raise ColumnError(
                 f"{name} has the time {clock:%H:%M} with no zone but UTC, which may be the next day's midnight, as "

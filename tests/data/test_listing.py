@@ -8,9 +8,11 @@ import pyarrow as pa
 import pytest
 import torch
 from deltalake import write_deltalake
+from pyarrow import fs
 
 from pipelines import DataError
 from pipelines.data.discovery import discover
+from pipelines.data.part import fingerprint
 from tests.support import as_table, at, import_, read, write
 from tests.telling import columns_of, valued, write_values
 
@@ -106,3 +108,11 @@ def test_a_folder_of_other_files_names_them():
     Path("saved/data-00000.arrow").write_bytes(b"rows")
     with pytest.raises(DataError, match=r"only .*data-00000\.arrow.\n.*to_parquet"):
         ids("saved")
+
+
+def test_a_remote_file_is_the_same_whether_it_is_dated_in_seconds_or_milliseconds():
+    listed, asked, later = (
+        fingerprint(at("s3://bucket/a"), fs.FileInfo("bucket/a", fs.FileType.File, size=1, mtime=seconds))
+        for seconds in (100.25, 100, 101)
+    )
+    assert listed == asked != later
