@@ -90,6 +90,10 @@ class HeadSpec(BaseModel):
     def key_columns(self, present: Sequence[str]) -> list[str]:
         return [self.id_column, *(name for name in present if name == self.date_column)]
 
+    def naming_columns(self, present: Sequence[str]) -> list[str]:
+        """The key, and the group."""
+        return [*self.key_columns(present), *(name for name in present if name == self.group_column)]
+
     def decode(
         self,
         table: pa.Table,
@@ -138,8 +142,7 @@ class HeadSpec(BaseModel):
         if problems.ok.all():
             return None
         bad = table.filter(~problems.ok)
-        groups = [name for name in bad.column_names if name == self.group_column]
-        named = bad.select([*self.key_columns(bad.column_names), *groups])
+        named = bad.select(self.naming_columns(bad.column_names))
         return named.append_column(LABELLED, [self.has_label(bad)]).append_column(REASON, problems.reasons())
 
     def has_label(self, table: pa.Table) -> Array:

@@ -27,7 +27,7 @@ from filelock import FileLock
 from mlflow.exceptions import MlflowException
 
 from pipelines.adapters.mlflow_client import SharingClient
-from pipelines.base.errors import RiskheadsError, UsageError, gist
+from pipelines.base.errors import DataError, RiskheadsError, UsageError, gist
 from pipelines.base.storage import digest
 from pipelines.base.workspace import Workspace
 
@@ -85,7 +85,11 @@ class Store:
                 return
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):  # creating and migrating the database both race
-                self._open_embedded(folder)
+                try:
+                    self._open_embedded(folder)
+                except Exception:
+                    _require_sound(folder / "mlflow.db")
+                    raise
 
     def _open(self) -> None:
         self.client = SharingClient(self.uri, self._registry_uri)
@@ -155,6 +159,21 @@ def _require_answer(server: str, variable: str) -> None:
         raise RiskheadsError(
             f"The MLflow server at {server} does not answer.", f"Start it, or correct {variable}."
         ) from error
+
+
+def _require_sound(database: Path) -> None:
+    try:
+        with closing(sqlite3.connect(database)) as connection:
+            [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.OperationalError:  # locked or out of reach, which is no damage
+        return
+    except sqlite3.DatabaseError as error:
+        verdict = str(error)
+    if verdict != "ok":
+        raise DataError(
+            f"MLflow's database {database} is damaged: {verdict}",
+            "Restore it from a backup. Or use a new workspace, and `register` the weights from this one.",
+        )
 
 
 def _follow_move(database: Path, before: str, now: str) -> None:

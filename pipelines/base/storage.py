@@ -142,16 +142,6 @@ class Location:
         with self.open() as file:
             return bytes(file.read())
 
-    def read_json(self) -> Any:
-        """The parsed file, or None if there is none."""
-        try:
-            for _ in range(3):  # an object store gives the size first, and the object may be replaced after that
-                with suppress(json.JSONDecodeError):
-                    return json.loads(self.read())
-            return json.loads(self.read())
-        except FileNotFoundError:
-            return None
-
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value).encode())
 

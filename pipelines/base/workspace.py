@@ -74,6 +74,9 @@ class Workspace:
     def saved_scores(self, model_name: str) -> Location:
         return self.root / "scores" / model_name
 
+    def deliveries(self, model_name: str) -> Location:
+        return self.saved_scores(model_name) / "deliveries"
+
     def rejected(self, identity: str, kept_in: Location | None = None, stage: str = "") -> Location:
         """In a folder that is pruned, unless they are to be `kept_in` another."""
         return (

@@ -44,7 +44,7 @@ def forget(
         list[str], Option(metavar="NAME", help="A file or folder that was imported, or a writer's source")
     ],
 ) -> Result:
-    """Take sources out of a cache. A file stays out until it changes."""
+    """Take sources out of a cache. No import brings the same rows back."""
     from pipelines.stages.forgetting import forget
 
     return forget(Location.of(cache), source)

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import groupby
 
 from heads.checksums import VERSION, DamagedError, UnknownFormatError, sealed, unsealed
 from pipelines.base.errors import DataError, RiskheadsError, UsageError
@@ -31,6 +32,7 @@ class Cache:
         self.root = root
         self.pending = root / RECORDS / "pending"
         self._commits = RecordFolder(root / RECORDS / "commits", FORMAT_VERSION)
+        self.deliveries = root / RECORDS / "deliveries"
         self._header = root / RECORDS / "layout.json"
         self._read_so_far: dict[str, tuple[Layout, Record]] = {}  # records never change
 
@@ -60,8 +62,10 @@ class Cache:
 
     def layout(self) -> Layout | None:
         """None until the first commit."""
-        self._header_version()
-        return next((found[0] for name in self._names() if (found := self._read(name))), None)
+        return self._layout_in_header() or self._layout_of(self._names())
+
+    def _layout_of(self, names: list[str]) -> Layout | None:
+        return next((found[0] for name in names if (found := self._read(name))), None)
 
     def require(self, layout: Layout) -> None:
         self._require_same(self.layout(), layout)
@@ -74,17 +78,17 @@ class Cache:
             )
 
     def commit(self, layout: Layout, record: Record) -> None:
-        names = self._names()
-        self._require_same(next((found[0] for name in names if (found := self._read(name))), None), layout)
-        files = [self.root / name for name in record.files]
-        if not all(in_threads(Location.exists, files)):
+        names, in_header = self._names(), self._layout_in_header()
+        self._require_same(self._layout_of(names), layout)
+        if not all(in_threads(Location.exists, (self.root / name for name in record.files))):
             raise RiskheadsError(f"Files written to {self.root} were deleted before the commit.", "Write them again.")
-        if self._header_version() != FORMAT_VERSION:  # an earlier release must refuse the cache from here on
-            self._header.write(sealed({"layout": asdict(layout)}, FORMAT_VERSION))
-        name = f"{_order(names[-1]) + 1 if names else 1:020d}-{uuid.uuid4().hex[:8]}.json"
+        number = int(names[-1].partition("-")[0]) + 1 if names else 1
+        name = f"{number:020d}-{uuid.uuid4().hex[:8]}.json"
         self._commits.write(name, {"layout": asdict(layout), **record.to_json()})
         if not names:
             self._withdraw_if_rivalled(name, layout)
+        if in_header != layout:
+            self._header.write(sealed({"layout": asdict(layout)}, FORMAT_VERSION))
         self._sweep_if_due((self._commits.folder / name).info().mtime_ns / 1e9)
 
     def _withdraw_if_rivalled(self, name: str, layout: Layout) -> None:
@@ -94,11 +98,12 @@ class Cache:
                 self._commits.delete(name)
                 self._require_same(found[0], layout)
 
-    def _header_version(self) -> int | None:
-        """The header repeats what the records say, so only a later format in it matters."""
+    def _layout_in_header(self) -> Layout | None:
+        """It only saves listing the records, so one that is damaged, or has no checksum, is ignored."""
         try:
             with suppress(FileNotFoundError, DamagedError):
-                return int(unsealed(self._header.read(), FORMAT_VERSION)[VERSION])
+                stored = unsealed(self._header.read(), FORMAT_VERSION)
+                return Layout(**stored["layout"]) if stored[VERSION] > 1 else None
         except UnknownFormatError as error:
             raise DataError(
                 f"Can't open the cache {self.root}: {error}.",
@@ -116,7 +121,7 @@ class Cache:
         try:
             if not (stored := self._commits.read(name)):
                 return None
-            layout, record = Layout(**stored["layout"]), Record.from_json(stored, _order(name))
+            layout, record = Layout(**stored["layout"]), Record.from_json(stored, name)
             if stored[VERSION] == 1:
                 record.require_whole_files()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -155,13 +160,17 @@ class Cache:
     def parts(self) -> list[Part]:
         """The live rows, in an order that doesn't depend on when they were added."""
         live = self.live()
-        spans = merged(span for source in live.distinct_sources().values() for span in source.spans)
-        return [self.part(live, span) for span in spans]
+        by_arrival = groupby(live.distinct_sources().values(), lambda source: source.arrival)
+        return [
+            self.part(live, span, arrival)
+            for arrival, sources in by_arrival
+            for span in merged(span for source in sources for span in source.spans)
+        ]
 
-    def part(self, record: Record, span: Span) -> Part:
+    def part(self, record: Record, span: Span, arrival: str = "") -> Part:
         file = record.files[span.file]
         size = file.bytes * (span.stop - span.start) // file.rows
-        return Part(self.root / span.file, file.digest, size, (span.start, span.stop), True, file.checksum)
+        return Part(self.root / span.file, file.digest, size, (span.start, span.stop), True, file.checksum, arrival)
 
     def now(self) -> float:
         """By the storage's clock, which dates its files. This machine's may be days off."""
@@ -193,7 +202,3 @@ class Cache:
         for info in ours + self.pending.entries():
             if info.base_name not in needed and age(info, now) > GRACE_SECONDS:
                 self.root.at(info.path).delete()
-
-
-def _order(commit_name: str) -> int:
-    return int(commit_name.partition("-")[0])

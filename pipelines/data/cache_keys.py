@@ -33,8 +33,7 @@ class CacheKeys:
     def _read(self, part: Part) -> np.ndarray:
         spec = self._spec
         with CacheFile(part.file, part) as file, blaming(part.file):
-            wanted = (spec.id_column, spec.date_column, spec.group_column)
-            table = file.columns(None, [name for name in file.small_columns if name in wanted])
+            table = file.columns(None, spec.naming_columns(file.small_columns))
             return np.stack([key_hashes(spec, table, self._zone), _group_hashes(spec, table)])
 
     def of(self, sources: Iterable[Source]) -> pl.DataFrame:
@@ -50,7 +49,8 @@ class CacheKeys:
         Clips that share an id but name different videos are different clips.
         """
         sizes = np.array([source.rows for source in sources.values()], np.int64)
-        orders = np.array([source.order for source in sources.values()], np.uint64)
+        # Commits are named in order, and the one that is being made comes last.
+        orders = np.unique([source.arrival or "~" for source in sources.values()], return_inverse=True)[1]
         rows = self.of(sources.values()).with_columns(order=np.repeat(orders, sizes)).with_row_index()
         order, has_group = pl.col("order"), pl.col(GROUP) != 0
         latest_alike = pl.max_horizontal(order.max().over(KEY, GROUP), pl.when(~has_group).then(order).max().over(KEY))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from heads.checksums import DamagedError
 
@@ -38,13 +38,25 @@ class DataFile:
 @dataclass(frozen=True)
 class Source:
     fingerprint: str = ""  # of the file that was imported; a CacheWriter's source has none
-    content: str = ""  # equal for sources with the very same rows
+    content: str = ""  # equal for sources that came with the very same rows
     spans: tuple[Span, ...] = ()
-    order: int = 0  # of the commit that brought these rows; 0 until it is made
+    arrival: str = ""  # the name of the commit that first brought these rows; empty in that commit itself
+    status: Literal["live", "detached", "forgotten"] = "live"  # a detached one's file no longer has these rows
 
     @property
     def rows(self) -> int:
         return sum(span.stop - span.start for span in self.spans)
+
+    @property
+    def is_file(self) -> bool:
+        return bool(self.fingerprint)
+
+    def detached(self) -> Self:
+        """With no fingerprint, a file that comes back is read again."""
+        return replace(self, fingerprint="", status="detached")
+
+    def forgotten(self) -> Self:
+        return replace(self, spans=(), status="forgotten")
 
     def extended(self, content: str, spans: Iterable[Span]) -> Self:
         """The content is a sum, so that it doesn't matter how a source's batches were shared among tasks."""
@@ -104,11 +116,11 @@ class Record:
         }
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any], order: int = 0) -> Self:
+    def from_json(cls, stored: dict[str, Any], commit: str = "") -> Self:
         sources = {}
         for name, entry in stored["sources"].items():
             spans = tuple(Span(*span) for span in entry["spans"])
-            sources[name] = Source(entry["fingerprint"], entry["content"], spans, entry.get("order") or order)
+            sources[name] = Source(**entry | {"spans": spans, "arrival": entry.get("arrival") or commit})
         return cls({name: DataFile(**entry) for name, entry in stored["files"].items()}, sources)
 
     def require_whole_files(self) -> None:

@@ -24,8 +24,6 @@ from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader
 
 OnOverwrite = Literal["add", "replace"]
-OVERWRITTEN = " (overwritten, "  # in the name under which a file's earlier rows are kept
-TRIMMED = "trimmed"  # a fingerprint that no file has, so that one which comes back is imported again
 
 
 @dataclass(frozen=True)
@@ -37,70 +35,75 @@ class Changes:
 
 
 class CacheUpdate:
+    """Starts from the cache's sources with the arriving ones in place, and edits that step by step."""
+
     def __init__(
-        self, cache: Cache, spec: HeadSpec, options: ReadOptions, arriving: Record, is_gone: Callable[[str], bool]
+        self, cache: Cache, spec: HeadSpec, options: ReadOptions, arriving: Record, file_is_gone: Callable[[str], bool]
     ) -> None:
         """`arriving` has the files that were read again, and those that a table has dropped, without rows."""
         self._cache, self._spec, self._options = cache, spec, options
-        self._before, self._arriving = cache.intact(), arriving
-        self._is_gone = lru_cache(maxsize=None)(is_gone)
-        self._files = self._before.files | arriving.files
-        self._keys = CacheKeys(cache, Record(self._files), spec, options.timezone)
-        self._this_commit = 1 + max((source.order for source in self._before.sources.values()), default=0)
-        self._edits = {name: self._dated(name, source) for name, source in arriving.sources.items()}
+        self._file_is_gone = lru_cache(maxsize=None)(file_is_gone)
+        self._before = cache.intact()
+        self._arrived = list(arriving.sources)
+        self._after = Record(self._before.files | arriving.files, self._before.sources | self._recognised(arriving))
+        self._keys = CacheKeys(cache, self._after, spec, options.timezone)
 
-    def _dated(self, name: str, source: Source) -> Source:
-        """A file that was merely touched is no newer than it was."""
-        earlier = self._before.sources.get(name, Source())
-        return replace(source, order=earlier.order if earlier.content == source.content else self._this_commit)
-
-    @property
-    def _after(self) -> Record:
-        return Record(self._files, self._before.sources | self._edits)
+    def _recognised(self, arriving: Record) -> dict[str, Source]:
+        """Rows that were only touched, moved or copied are no newer than they were, nor less forgotten."""
+        known = {one.content: one for one in self._before.sources.values() if one.spans or one.status == "forgotten"}
+        sources = dict(arriving.sources)
+        for name, source in arriving.sources.items():
+            if earlier := known.get(source.content):
+                is_forgotten = earlier.status == "forgotten"
+                sources[name] = source.forgotten() if is_forgotten else replace(source, arrival=earlier.arrival)
+        return sources
 
     def work_out(self, on_overwrite: OnOverwrite | None) -> tuple[Record, Changes]:
         """The record to commit. Writes data files, if only some rows of a file that is gone remain."""
         self._retire_gone_copies()
         if on_overwrite == "add":
-            for name, earlier in self._overwritten().items():
-                self._edits[f"{name}{OVERWRITTEN}{earlier.content[:12]})"] = earlier
+            self._keep_overwritten_rows()
         elif on_overwrite is None:
             self._refuse_unrelated_overwrites()
-        changes = self._changes()
-        trimmed = self._trim_gone_sources()
-        changes = replace(changes, replaced=changes.replaced + trimmed, repeated=self._repeats())
-        for name, source in self._edits.items():
-            if source.order == self._this_commit:  # its number is known only once it is made
-                self._edits[name] = replace(source, order=0)
-        return Record.replayed([Record(self._files, self._edits)]), changes
+        self._trim_gone_sources()
+        edits = {name: one for name, one in self._after.sources.items() if one != self._before.sources.get(name)}
+        return Record.replayed([Record(self._after.files, edits)]), self._changes()
+
+    def _is_gone(self, name: str) -> bool:
+        source = self._after.sources[name]
+        return source.status == "detached" or (source.is_file and self._file_is_gone(name))
 
     def _overwritten(self) -> dict[str, Source]:
         """The earlier selves of the files that now hold something else."""
-        earlier = {name: self._before.sources.get(name, Source()) for name in self._arriving.sources}
-        return {name: one for name, one in earlier.items() if one.spans and one.content != self._edits[name].content}
+        earlier = {name: self._before.sources.get(name, Source()) for name in self._arrived}
+        return {
+            name: one for name, one in earlier.items() if one.spans and one.content != self._after.sources[name].content
+        }
 
     def _retire_gone_copies(self) -> None:
         """A file that was moved, or copied and then deleted, lives on as the other one, corrections and all."""
-        holders: dict[str, set[str]] = defaultdict(set)
-        for sources in (self._before.sources, self._arriving.sources):
-            for name, source in sources.items():
-                if source.spans:
-                    holders[source.content].add(name)
-        for names in (names for names in holders.values() if len(names) > 1):
-            gone = {name for name in names if self._is_gone_file(name)}
-            if gone != names:
-                self._edits |= dict.fromkeys(gone, Source())
+        holders: dict[str, dict[str, None]] = defaultdict(dict)
+        for name, source in (*self._before.sources.items(), *self._after.sources.items()):
+            if source.spans:
+                holders[source.content][name] = None
+        arrived = set(self._arrived)
+        for names in (list(names) for names in holders.values() if len(names) > 1):
+            gone = [name for name in names if name not in arrived and self._is_gone(name)]
+            for name in gone[1:] if gone == names else gone:
+                self._after.sources[name] = Source()
 
-    def _is_gone_file(self, name: str) -> bool:
-        source = self._edits.get(name) or self._before.sources[name]
-        return name not in self._arriving.sources and bool(source.fingerprint) and self._is_gone(name)
+    def _keep_overwritten_rows(self) -> None:
+        held = {source.content for source in self._after.sources.values() if source.spans}
+        for name, earlier in self._overwritten().items():
+            if earlier.content not in held:
+                self._after.sources[f"{name} (overwritten, {earlier.content[:12]})"] = earlier.detached()
 
     def _refuse_unrelated_overwrites(self) -> None:
         if not (overwritten := self._overwritten()):
             return
         sizes = [source.rows for source in overwritten.values()]
         earlier = self._keys.of(overwritten.values())[KEY]
-        comes_again = _among(earlier, self._keys.of(self._arriving.sources.values())[KEY])
+        comes_again = _among(earlier, self._keys.of(map(self._after.sources.__getitem__, self._arrived))[KEY])
         stays = _among(earlier, self._keys.of(self._after.sources.values())[KEY])
         for name, stop, size in zip(overwritten, np.cumsum(sizes), sizes, strict=True):
             if not comes_again[stop - size : stop].any() and not stays[stop - size : stop].all():
@@ -110,46 +113,42 @@ class CacheUpdate:
                     "retires them. In a nightly file the key is on_overwrite.",
                 )
 
-    def _trim_gone_sources(self) -> int:
-        """Returns how many rows that takes out of the cache."""
+    def _trim_gone_sources(self) -> None:
         sources = {name: source for name, source in self._after.sources.items() if source.spans}
-        superseded = {name: rows for name, rows in self._keys.superseded(sources).items() if self._is_gone_file(name)}
-        rows_before = self._after.rows
+        superseded = {name: rows for name, rows in self._keys.superseded(sources).items() if self._is_gone(name)}
         with CacheAppender(self._cache, self._spec, self._options.backbone) as appender:
             for name, flags in superseded.items():
-                appender.begin(name, TRIMMED)
+                appender.begin(name, "")
                 if not flags.all():
                     self._copy_rows(appender, name, sources[name], ~flags)
-        self._files |= appender.record.files
-        for name, rest in appender.record.sources.items():
-            self._edits[name] = replace(rest, order=sources[name].order)
+        self._after.files |= appender.record.files
         self._keys.add(appender.record)
-        return rows_before - self._after.rows
+        for name, rest in appender.record.sources.items():
+            self._after.sources[name] = replace(sources[name].detached(), spans=rest.spans)
 
     def _copy_rows(self, appender: CacheAppender, name: str, source: Source, wanted: Array) -> None:
         reader, done = Reader(self._spec, ReadOptions()), 0
         for span in source.spans:
             for rows in reader.as_stored(self._cache.part(self._after, span)):
-                keep = wanted[done : (done := done + len(rows.table))]
+                keep = wanted[done : done + len(rows.table)]
+                done += len(keep)
                 lengths = None if rows.lengths is None else rows.lengths[keep]
                 features = rows.features[keep] if lengths is None else rows.features[keep, : lengths.max(initial=1)]
                 appender.append(name, Rows(rows.table.filter(keep), features, None, lengths, rows.inputs_given))
 
     def _changes(self) -> Changes:
-        before, after = (_by_content(record) for record in (self._before, self._after))
+        before, after = _by_content(self._before), _by_content(self._after)
+        growth = {content: one.rows - before.get(content, Source()).rows for content, one in after.items()}
+        imported = sum(rows for rows in growth.values() if rows > 0)
+        retired = self._before.rows + imported - self._after.rows
+        if not (imported or retired):
+            return Changes()
+        added = self._keys.of(after[content] for content, rows in growth.items() if rows > 0)[KEY]
+        others = self._keys.of(after[content] for content, rows in growth.items() if rows <= 0)[KEY]
         left = self._keys.of(source for content, source in before.items() if content not in after)[KEY]
-        replaced = int(_among(left, self._keys.of(after.values())[KEY]).sum()) if len(left) else 0
-        imported = sum(source.rows for content, source in after.items() if content not in before)
-        return Changes(imported, replaced, len(left) - replaced)
-
-    def _repeats(self) -> int:
-        """How many of the rows that this import adds have the key of another row of the cache."""
-        known = _by_content(self._before).keys() | {""}
-        new = {source.content for source in self._arriving.sources.values()} - known
-        after = _by_content(self._after)
-        added = self._keys.of(source for content, source in after.items() if content in new)[KEY]
-        others = self._keys.of(source for content, source in after.items() if content not in new)[KEY]
-        return len(added) - added.filter(~_among(added, others)).n_unique()
+        removed = int((~_among(left, pl.concat([added, others]))).sum()) if len(left) else 0
+        repeated = len(added) - added.filter(~_among(added, others)).n_unique()
+        return Changes(imported, retired - removed, removed, repeated)
 
 
 def _among(keys: pl.Series, others: pl.Series) -> Array:

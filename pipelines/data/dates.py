@@ -23,6 +23,10 @@ EASTERN_MIDNIGHTS = (10, 10.25, 11.25, 13.5, 14.5, 15.25, 17.5, 18.25, 18.5, 19.
 WESTERN_MIDNIGHTS = (2.5, 3.5, 9.5, *range(10))
 
 
+class AmbiguousDateError(ColumnError):
+    """It is a date, but which one depends on the order of its parts."""
+
+
 def checked_zone(zone: str | None) -> str | None:
     try:
         return zone and ZoneInfo(zone).key
@@ -99,13 +103,15 @@ def _zoneless(moment: datetime, zone: str | None) -> datetime:
 
 def _parse(spellings: list[str], name: str) -> list[datetime | None]:
     if unclear := [text for text in spellings if re.match(r"\d\d-(0\d|1[012])-[0-3]\d(?!\d)", text)]:
-        raise ColumnError(f"{name} has the ambiguous date {unclear[0]!r}: which is the year? Write it as YYYY-MM-DD")
+        raise AmbiguousDateError(
+            f"{name} has the ambiguous date {unclear[0]!r}: which is the year? Write it as YYYY-MM-DD"
+        )
     pairs = [_readings(text) for text in spellings]
     differing = {text: pair for text, pair in zip(spellings, pairs, strict=True) if pair[0] != pair[1]}
     # One value such as 13/01/2024 settles the order of day and month for the whole column.
     orders = [order for order in (0, 1) if all(pair[order] for pair in differing.values())]
     if differing and len(orders) != 1:
-        raise ColumnError(
+        raise AmbiguousDateError(
             f"{name} has the ambiguous date {next(iter(differing))!r}: is the day or the month first? "
             "Write it as YYYY-MM-DD"
         )

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from heads.rows import Array, Problems
-from heads.sequences import column_of
+from heads.sequences import column_of, is_missing
 from heads.specs import HeadSpec
 from pipelines.data import dates
 from pipelines.data.ids import TEXT, canonical, has_lost_digits
@@ -15,8 +15,13 @@ TRAIN, VAL, TEST = range(3)
 _SPLIT = b"split:"
 
 
-def checked_keys(spec: HeadSpec, table: pa.Table, zone: str | None, problems: Problems) -> pa.Table:
-    """Reject the rows whose key can't be known. Returns the table with its dates settled."""
+def checked_keys(
+    spec: HeadSpec, table: pa.Table, zone: str | None, problems: Problems, other_dates: pa.Array | None = None
+) -> pa.Table:
+    """Reject the rows whose key can't be known. Returns the table with its dates settled.
+
+    `other_dates`, from the same file, may show whether the day or the month comes first.
+    """
     spec.check_keys(table, problems)
     for name in (spec.id_column, spec.group_column):
         if name and name in table.column_names:
@@ -27,10 +32,11 @@ def checked_keys(spec: HeadSpec, table: pa.Table, zone: str | None, problems: Pr
     if not (name := spec.date_column) or name not in table.column_names:
         return table
     column = column_of(table, name)
-    found = dates.sure_days(column, name, zone)
-    if len(undated := np.flatnonzero(found.is_null().to_numpy(zero_copy_only=False) & problems.ok)):
-        reason = f"{name} is not a date, as in {column[int(undated[0])].as_py()!r}; write it as YYYY-MM-DD"
-        problems.add(found.is_null().to_numpy(zero_copy_only=False), reason)
+    in_context = column if other_dates is None else pa.concat_arrays([column, other_dates.cast(column.type)])
+    found = dates.sure_days(in_context, name, zone)[: len(column)]
+    if (undated := is_missing(found) & problems.ok).any():
+        example = column[int(undated.argmax())].as_py()
+        problems.add(undated, f"{name} is not a date, as in {example!r}; write it as YYYY-MM-DD")
     return table.set_column(table.column_names.index(name), name, dates.as_stored(column, found, zone))
 
 
@@ -53,7 +59,12 @@ def dated(ids: pa.Array, days: pa.Array | None) -> pa.Array:
 
 
 def key_text(spec: HeadSpec, table: pa.Table, zone: str | None = None) -> pa.Array:
-    return dated(canonical(column_of(table, spec.id_column)), days_of(spec, table, zone))
+    """An ambiguous date, which only a cache of format version 1 can have, stands as it is written."""
+    ids = canonical(column_of(table, spec.id_column))
+    try:
+        return dated(ids, days_of(spec, table, zone))
+    except dates.AmbiguousDateError:
+        return dated(ids, column_of(table, spec.date_column or ""))
 
 
 def stable_hashes(text: pa.Array, kind: bytes) -> Array:

@@ -11,7 +11,7 @@ from heads.rows import LABELLED, REASON, Array, Problems
 from heads.specs import HeadSpec
 from heads.targets import Targets
 from pipelines.base.errors import DataError
-from pipelines.data.keys import group_hashes
+from pipelines.data.keys import days_of, group_hashes
 from pipelines.data.label_table import LabelTable
 from pipelines.data.rejects import SOURCE, Subset, join_rejects
 from pipelines.data.specs import blaming
@@ -59,10 +59,14 @@ def label_rows(
     for indexes in _by_schema(tables):
         table, source = pa.concat_tables(tables[index][1] for index in indexes), tables[indexes[0]][0]
         rows = np.concatenate([np.arange(starts[index], starts[index + 1]) for index in indexes])
-        if labels:
-            with blaming(source):
+        with blaming(source):
+            if (
+                days := days_of(spec, table)
+            ) is not None:  # while all the rows are there to show the order of day and month
+                table = table.set_column(table.column_names.index(spec.date_column), spec.date_column, days)
+            if labels:
                 table, matched = labels.match(table)
-            rows, matches = rows[matched], matches + len(table)
+                rows, matches = rows[matched], matches + len(table)
         problems = Problems(len(table))
         with blaming(labels.file if labels else source):
             found = spec.targets(table, problems)
@@ -72,8 +76,7 @@ def label_rows(
             mislabelled.append(_naming_labels(bad, labels).append_column(SOURCE, origins))
         positions.append(rows[usable])
         targets.append(found.take(np.flatnonzero(usable)))
-        wanted = (spec.id_column, spec.date_column, spec.group_column)
-        keys.append(table.select([name for name in table.column_names if name in wanted]).filter(usable))
+        keys.append(table.select(spec.naming_columns(table.column_names)).filter(usable))
     if labels and starts[-1] and not matches:
         example = labels.example_keys(next(table for _, table in tables if len(table)))
         raise DataError(f"{labels.file} matches no row of the data.", f"{example} Check dates and leading zeros.")

@@ -25,16 +25,12 @@ class Part:
     rows: tuple[int, int] | None = None  # start and stop; None for the whole file
     cached: bool = False
     checksum: str | None = None  # of a cache file, if its record has one
+    arrival: str = ""  # the commit that first brought these rows of a cache
 
     @property
     def identity(self) -> str:
         """A cache file is known by its content, so a cache may move; any other file also by its path."""
         return digest(self.fingerprint, self.rows, None if self.cached else str(self.file))
-
-    @property
-    def origin(self) -> str:
-        """As `identity`, but the same for all the rows that came in one file, however they are cut later."""
-        return self.fingerprint if self.cached else digest(self.fingerprint, str(self.file))
 
     @property
     def cost(self) -> int:

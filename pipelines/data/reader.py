@@ -1,7 +1,7 @@
 """One way in: any part, of a cache or not, as batches of checked rows."""
 
 from collections.abc import Collection, Generator, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,17 +9,18 @@ import pyarrow as pa
 import torch
 
 from heads.rows import Array, Problems, Rows
-from heads.sequences import Sequences
+from heads.sequences import Sequences, column_of
 from heads.specs import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.base.storage import Location
 from pipelines.data.arrow_types import plain_table
 from pipelines.data.cache_file import CacheFile, Encoding
+from pipelines.data.dates import AmbiguousDateError
 from pipelines.data.file_kinds import is_tensor_file
 from pipelines.data.keys import checked_keys
 from pipelines.data.parquet_source import BatchRequest, ParquetSource
 from pipelines.data.part import Part, partitions, require_unchanged
-from pipelines.data.read_options import ReadOptions
+from pipelines.data.read_options import ReadOptions, known_columns
 from pipelines.data.specs import blaming
 from pipelines.data.tensor_source import TensorSource
 
@@ -64,11 +65,26 @@ class Reader:
             if self.options.shape and len(self.options.shape) == 2:
                 sequences = sequences.only_of_length(self.options.shape[0])
             problems = Problems(len(table))
-            table = self.with_checked_keys(table, problems)
+            try:
+                table = checked_keys(self.spec, table, self.options.timezone, problems)
+            except AmbiguousDateError:
+                table = checked_keys(self.spec, table, self.options.timezone, problems, self._dates_of(part.file))
             yield from self.spec.decode(table, column, sequences, self.dtype, problems)
 
-    def with_checked_keys(self, table: pa.Table, problems: Problems) -> pa.Table:
-        return checked_keys(self.spec, table, self.options.timezone, problems)
+    def _dates_of(self, file: Location) -> pa.Array | None:
+        """The distinct ones of a whole Parquet file."""
+        if is_tensor_file(file):
+            return None
+        with ParquetSource(Part(file, "", 0)) as source:
+            name = self.options.our_names(source.names, known_columns(self.spec), file).get(self.spec.date_column or "")
+            return column_of(source.table([name], (), None), name).unique() if name else None
+
+    def with_checked_keys(self, cached: pa.Table, problems: Problems) -> pa.Table:
+        """A cache of format version 1 may have dates in any spelling. Unless a zone is stated, they keep it."""
+        with suppress(AmbiguousDateError):
+            settled = checked_keys(self.spec, cached, self.options.timezone, problems)
+            return settled if self.options.timezone else cached
+        return cached
 
     def width_of(self, part: Part) -> int | None:
         """The commonest width among the first rows of a part that is not in a cache."""

@@ -1,21 +1,24 @@
 """Rows that came together are checked together, for as long as they fail.
 
 In a growing input the older rows would hide a bad night, and so would each good night that follows it. So the rows
-that a run is first to see make a delivery, which is judged alone until it passes or the user accepts it.
+that a run is first to see make a delivery, which is judged alone until it passes or the user accepts it. Rows are
+known by their origin, which stays the same when their file is touched, moved or rewritten.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from heads.checksums import DamagedError, UnknownFormatError
 from pipelines.base.sealed import RecordFolder
-from pipelines.base.storage import Location, digest
+from pipelines.base.storage import Location, digest, in_threads
 from pipelines.data.part import Part
 
 FORMAT_VERSION = 2
-ABSENT_KEPT = 50  # deliveries that are not in this run's data, but may be in another's
-State = Literal["unchecked", "drifted", "accepted"]
+State = Literal["unchecked", "drifted", "accepted", "passed"]
+# Of the records that have none of this run's rows, but may have another's: so many of each state and use.
+ABSENT_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -23,20 +26,29 @@ class Delivery:
     name: str
     origins: frozenset[str]
     state: State
+    use: str
 
 
 class Deliveries:
-    def __init__(self, saved_scores: Location, parts: Iterable[Part], published_before: set[str]) -> None:
-        self._records = RecordFolder(saved_scores / "deliveries", FORMAT_VERSION)
-        self._origin_of = {part: part.origin for part in parts}
-        self._present = set(self._origin_of.values())
+    def __init__(self, folder: Location, origin_of: Mapping[Part, str], use: str) -> None:
+        self._records, self._use = RecordFolder(folder, FORMAT_VERSION), use
+        self._parts: dict[str, list[Part]] = defaultdict(list)
+        for part, origin in origin_of.items():
+            self._parts[origin].append(part)
         written = self._records.modified()
-        known = list(filter(None, map(self._read, sorted(written, key=written.__getitem__))))
-        for absent in [one for one in known if self._present.isdisjoint(one.origins)][:-ABSENT_KEPT]:
-            self._records.delete(absent.name)
-        self._here = {one.name: one for one in known if not self._present.isdisjoint(one.origins)}
-        if new := self._present - published_before - {origin for one in known for origin in one.origins}:
+        known = list(filter(None, in_threads(self._read, sorted(written, key=written.__getitem__))))
+        self._here = {one.name: one for one in known if not one.origins.isdisjoint(self._parts)}
+        self._prune([one for one in known if one.name not in self._here])
+        if new := self._parts.keys() - {origin for one in self._here.values() for origin in one.origins}:
             self._write(new, "unchecked")
+
+    def _prune(self, absent: list[Delivery]) -> None:
+        alike: dict[tuple[str, str], list[Delivery]] = defaultdict(list)
+        for delivery in absent:
+            alike[delivery.state, delivery.use].append(delivery)
+        for oldest_first in alike.values():
+            for delivery in oldest_first[:-ABSENT_KEPT]:
+                self._records.delete(delivery.name)
 
     def _read(self, name: str) -> Delivery | None:
         try:
@@ -44,39 +56,55 @@ class Deliveries:
         except (DamagedError, UnknownFormatError):  # its rows make a new delivery, and are judged again
             self._records.delete(name)
             return None
-        return Delivery(name, frozenset(stored["origins"]), stored["state"]) if stored else None
+        return Delivery(name, frozenset(stored["origins"]), stored["state"], stored["use"]) if stored else None
 
-    def _write(self, origins: Iterable[str], state: State) -> None:
-        delivery = Delivery(f"{digest(sorted(origins))}.json", frozenset(origins), state)
-        self._records.write(delivery.name, {"origins": sorted(delivery.origins), "state": state})
-        self._here[delivery.name] = delivery
+    def _write(self, origins: Iterable[str], state: State, instead_of: Iterable[Delivery] = ()) -> None:
+        ordered = sorted(origins)
+        name = f"{state}-{digest(ordered)}.json"
+        if ordered:
+            self._records.write(name, {"origins": ordered, "state": state, "use": self._use})
+            self._here[name] = Delivery(name, frozenset(ordered), state, self._use)
+        for earlier in instead_of:
+            if earlier.name != name:
+                self._records.delete(earlier.name)
+                del self._here[earlier.name]
+
+    def _in_state(self, *states: State) -> list[Delivery]:
+        return [one for one in self._here.values() if one.state in states]
 
     def _origins(self, *states: State) -> set[str]:
-        return {origin for one in self._here.values() if one.state in states for origin in one.origins}
+        return {origin for one in self._in_state(*states) for origin in one.origins}
+
+    def _parts_from(self, origins: Iterable[str]) -> set[Part]:
+        return {part for origin in origins for part in self._parts.get(origin, ())}
 
     def parts_of(self, delivery: Delivery) -> set[Part]:
-        return {part for part, origin in self._origin_of.items() if origin in delivery.origins}
+        return self._parts_from(delivery.origins)
 
     def unsettled(self) -> list[Delivery]:
-        return [one for one in self._here.values() if one.state != "accepted"]
+        return self._in_state("unchecked", "drifted")
 
     def accepted_parts(self) -> set[Part]:
-        accepted = self._origins("accepted")
-        return {part for part, origin in self._origin_of.items() if origin in accepted}
+        return self._parts_from(self._origins("accepted"))
 
     def mark(self, delivery: Delivery, state: State) -> None:
         if delivery.state != state:
-            self._write(delivery.origins, state)
+            self._write(delivery.origins, state, instead_of=[delivery])
 
     def accept_all(self) -> None:
-        for delivery in self.unsettled():
-            self.mark(delivery, "accepted")
-        if rest := self._present - self._origins("accepted"):
-            self._write(rest, "accepted")
+        self._write(self._parts.keys() - self._origins("accepted"), "accepted")
+        self.release(self.unsettled())
 
-    def release(self, delivery: Delivery) -> None:
-        self._records.delete(delivery.name)
-        del self._here[delivery.name]
+    def release(self, deliveries: Iterable[Delivery]) -> None:
+        """Their rows that this run doesn't have are still to be judged."""
+        for delivery in deliveries:
+            self._write(delivery.origins - self._parts.keys(), delivery.state, instead_of=[delivery])
 
-    def passed(self) -> set[str]:
-        return self._present - self._origins("unchecked", "drifted")
+    def record_passed(self, passing: list[Delivery]) -> None:
+        """One record takes in the earlier ones, so that a year of nights leaves a few."""
+        failing = {origin for one in self.unsettled() if one not in passing for origin in one.origins}
+        passed = self._parts.keys() - failing - self._origins("accepted")
+        earlier = self._in_state("passed")
+        overlapping = [one for one in earlier if not one.origins <= passed]
+        self._write(passed, "passed", instead_of=[one for one in earlier if one not in overlapping[-ABSENT_KEPT:]])
+        self.release(passing)

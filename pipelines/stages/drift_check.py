@@ -60,7 +60,7 @@ class DriftCheck:
             for delivery in deliveries.unsettled()
         }
         self.samples = list(dict.fromkeys([self._whole, *self._by_delivery.values()]))
-        self._passing = list(self._by_delivery)
+        self.passing = list(self._by_delivery)
         self._drifted_parts: set[Part] = set()
 
     def verdict(self, reference: dict[str, dict[str, Any]], accept: bool) -> dict[str, Any]:
@@ -71,19 +71,15 @@ class DriftCheck:
                 self._deliveries.mark(delivery, "accepted" if accept else "drifted")
                 self._drifted_parts |= self._deliveries.parts_of(delivery)
             if found[sample]["drifted"] or (delivery.state == "drifted" and not reference):
-                self._passing.remove(delivery)
+                self.passing.remove(delivery)
         if accept and found[self._whole]["drifted"]:
             self._deliveries.accept_all()
-            self._passing = []
+            self.passing = []
         worst = max(found.values(), key=lambda one: len(one["drifted"]))
         if (accept and worst["drifted"]) or not self._whole.population:
             worst = worst | {"status": "accepted", "drifted": []}
         accepted = sum(self._saved.parts[part].scored for part in self._deliveries.accepted_parts())
         return worst | {"rows_accepted": accepted}
-
-    def release_passing(self) -> None:
-        for delivery in self._passing:
-            self._deliveries.release(delivery)
 
     def remedy(self) -> str:
         accept = "To accept them as they are, run once with --accept-drift."
@@ -97,11 +93,11 @@ def how_to_remove(parts: Collection[Part]) -> str:
     if files := sorted({str(part.file) for part in parts if not part.cached}):
         steps.append(f"correct or remove {', '.join(files[:SOURCES_SHOWN])}{_more(files)}")
     for root in sorted({part.file.parent for part in parts if part.cached}):
-        in_question = {part.file.name for part in parts if part.file.parent == root}
+        in_question = {(part.arrival, part.file.name) for part in parts if part.file.parent == root}
         sources = sorted(
             name
             for name, source in Cache(root).live().sources.items()
-            if any(span.file in in_question for span in source.spans)
+            if any((source.arrival, span.file) in in_question for span in source.spans)
         )
         options = [word for name in sources[:SOURCES_SHOWN] for word in ("--source", name)]
         steps.append(f"run `{shlex.join(['riskheads', 'forget', str(root), *options])}`{_more(sources)}")

@@ -6,7 +6,7 @@ from typing import Any
 from pipelines.base.errors import UsageError, did_you_mean
 from pipelines.base.storage import Location
 from pipelines.data.cache import Cache
-from pipelines.data.cache_record import Record, Source
+from pipelines.data.cache_record import Record
 
 
 def forget(root: Location, names: Sequence[str]) -> dict[str, Any]:
@@ -19,8 +19,7 @@ def forget(root: Location, names: Sequence[str]) -> dict[str, Any]:
         contents = {live.sources[name].content for name in named}  # a copy would keep the rows alive
         leaving = {name: one for name, one in live.sources.items() if one.spans and one.content in contents}
         if leaving:
-            # With its fingerprint kept, a file is not imported again until it changes.
-            cache.commit(layout, Record({}, {name: Source(one.fingerprint) for name, one in leaving.items()}))
+            cache.commit(layout, Record({}, {name: source.forgotten() for name, source in leaving.items()}))
     return {"cache": str(root), "sources_retired": len(leaving), "rows_retired": Record({}, leaving).rows}
 
 

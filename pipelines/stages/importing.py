@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from heads.specs import HeadSpec
@@ -16,13 +17,14 @@ from pipelines.base.storage import DAY, Location, age, in_threads
 from pipelines.data.cache import RECORDS, Cache
 from pipelines.data.cache_appender import layout_of
 from pipelines.data.cache_record import Record, Source
-from pipelines.data.cache_update import OVERWRITTEN, TRIMMED, CacheUpdate, Changes, OnOverwrite
+from pipelines.data.cache_update import CacheUpdate, Changes, OnOverwrite
 from pipelines.data.compatibility import fit_to_data
 from pipelines.data.discovery import Data, discover
 from pipelines.data.part import Part, digest_of, pack, require_unchanged
 from pipelines.data.read_options import ReadOptions
 from pipelines.data.reader import Reader
-from pipelines.data.rejects import join_rejects, settle_rejects
+from pipelines.data.rejects import SOURCE, Subset, join_rejects, settle_rejects
+from pipelines.stages.deliveries import Deliveries
 from pipelines.stages.session import Session
 from pipelines.workers.importer import Importer
 
@@ -85,7 +87,7 @@ def import_sources(session: Session, request: ImportRequest) -> dict[str, Any]:
     unchanged = len({part.file for part in plan.data.parts}) - imported
     rejected = session.workspace.rejected(digest_of(plan.new), request.rejects_folder, "import")
     if rows_in or not unchanged:  # before the commit, after which a second run would find nothing to reject
-        settle_rejects(converted.rejected, rows_in, request.read.max_rejects, rejected, plan.data)
+        _settle_rejects(plan, converted, request.read.max_rejects, rejected)
     changes = _commit(plan, converted.record, request)
     if changes.removed:
         warn(f"{changes.removed:,} rows have left {request.to}, as their files no longer have them")
@@ -107,6 +109,20 @@ def import_sources(session: Session, request: ImportRequest) -> dict[str, Any]:
     }
 
 
+def _settle_rejects(plan: ImportPlan, converted: Converted, max_share: float, file: Location) -> None:
+    """Files that an earlier import refused are judged alone again, or the nights since would hide their rejects."""
+    rejected, subsets = converted.rejected, []
+    origins = {part: str(part.file) for part in plan.new}
+    deliveries = Deliveries(plan.importer.cache.deliveries, origins, "import") if len(rejected) else None
+    for delivery in deliveries.unsettled() if deliveries else ():
+        own = rejected.filter(pc.is_in(rejected[SOURCE], pa.array(delivery.origins, pa.string())))
+        accepted = sum(source.rows for name, source in converted.record.sources.items() if name in delivery.origins)
+        subsets.append(Subset("rows that came together", accepted + len(own), own))
+    settle_rejects(rejected, converted.rows + len(rejected), max_share, file, plan.data, subsets)
+    if deliveries:
+        deliveries.release(deliveries.unsettled())
+
+
 def _commit(plan: ImportPlan, converted: Record, request: ImportRequest) -> Changes:
     cache, spec, data = plan.importer.cache, plan.importer.reader.spec, plan.data
     listed, here = {str(part.file) for part in data.parts}, data.parts[0].file
@@ -117,20 +133,15 @@ def _commit(plan: ImportPlan, converted: Record, request: ImportRequest) -> Chan
         return here.at(source.removeprefix(prefix)) if source.startswith(prefix or "/") else None
 
     def is_gone(source: str) -> bool:
-        if OVERWRITTEN in source and source not in listed:
-            return True
         file = None if source in listed else file_of(source)
         return file is not None and (file in data.listing.links or not file.exists())
 
-    unlisted = [name for name, one in plan.held.sources.items() if one.fingerprint and one.spans and name not in listed]
-    if not (plan.new or unlisted):
+    unlisted = {name: one for name, one in plan.held.sources.items() if one.spans and name not in listed}
+    files = {name: file for name, one in unlisted.items() if one.is_file and (file := file_of(name))}
+    if not (plan.new or files):
         return Changes()
-    dropped = [
-        name
-        for name in unlisted
-        if OVERWRITTEN not in name and (file := file_of(name)) and data.listing.table_dropped(file)
-    ]
-    arriving = Record(converted.files, converted.sources | dict.fromkeys(dropped, Source(TRIMMED)))
+    dropped = [name for name, file in files.items() if data.listing.table_dropped(file)]
+    arriving = Record(converted.files, converted.sources | dict.fromkeys(dropped, Source()))
     with cache.editing():
         _require_still_current(plan)
         record, changes = CacheUpdate(cache, spec, request.read, arriving, is_gone).work_out(request.on_overwrite)

@@ -28,7 +28,6 @@ class Manifest:
     purpose: str  # a later run with the same one takes this one's place
     files: dict[str, list[str]] = field(default_factory=dict)  # the keys of the parts that each holds
     finished: bool = False
-    published: list[str] = field(default_factory=list)  # the origins of those that passed their checks
 
 
 class Manifests:
@@ -43,7 +42,7 @@ class Manifests:
     def _read(self, name: str) -> Manifest | None:
         if not (stored := read_derived(self._folder / name, FORMAT_VERSION)):
             return None
-        return Manifest(stored["use"], stored["purpose"], stored["files"], stored["finished"], stored["published"])
+        return Manifest(stored["use"], stored["purpose"], stored["files"], stored["finished"])
 
     def name_after(self, names: list[str]) -> str:
         serial = 1 + max((int(name.partition("-")[0]) for name in names), default=0)

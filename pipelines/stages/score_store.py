@@ -54,7 +54,6 @@ class SavedScores:
         self._made_now: set[str] = set()
         earlier = self._manifests.read_all()
         self._name, self._earlier = self._manifests.name_after(list(earlier)), list(filter(None, earlier.values()))
-        self.published_before = {origin for manifest in self._earlier for origin in manifest.published}
 
     def __enter__(self) -> Self:
         try:
@@ -74,8 +73,8 @@ class SavedScores:
         if kind is None or issubclass(kind, RiskheadsError):  # nights that keep being refused must not pile up
             self._manifests.prune()
 
-    def mark_published(self, origins: Collection[str]) -> None:
-        self._manifest.published = sorted(origins)
+    def origins(self) -> dict[Part, str]:
+        return {part: part.arrival or summary.content for part, summary in self.parts.items()}
 
     @property
     def scored(self) -> int:

@@ -93,7 +93,7 @@ def score(session: Session, version: Version, request: ScoreRequest, started: in
             rescore=request.rescore,
             workers=request.workers,
         ) as saved:
-            deliveries = Deliveries(session.workspace.saved_scores(version.name), data.parts, saved.published_before)
+            deliveries = Deliveries(session.workspace.deliveries(version.name), saved.origins(), request.use)
             by_part = saved.rejected()
             rejected = join_rejects(bundle.model.spec, by_part.values())
             counts = {"rows_in": saved.scored + len(rejected), "rows_rejected": len(rejected)}
@@ -157,8 +157,7 @@ def _publish(
     except output.Overtaken:
         is_published = False
         note(f"A run that started later has published {request.out}; its scores stay.")
-    check.release_passing()
-    saved.mark_published(deliveries.passed())
+    deliveries.record_passed(check.passing)
     if written.repeats:
         warn(f"{written.repeats:,} rows repeat the key of an earlier row; each has its own score")
     return {"published": is_published, "rows_repeated": written.repeats, "bands": written.bands, "drift": drifts}

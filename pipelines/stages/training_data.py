@@ -36,7 +36,7 @@ class _Stretch:
     """The accepted rows of one part in one row group."""
 
     source: str
-    origin: str
+    origin: str  # changes when the features may have
     group: RowGroup
     positions: Array
     table: pa.Table
@@ -68,7 +68,7 @@ def build_index(
 ) -> Index:
     """Files outside a cache are first converted under `staging`: decoded and checked once, not each epoch."""
     reader = Reader(spec, options, spec.label_columns)
-    reads = [partial(_stretches, reader, part, str(part.file), part.origin) for part in data.parts if part.cached]
+    reads = [partial(_stretches, reader, part, str(part.file), part.arrival) for part in data.parts if part.cached]
     rejected = []
     if raw := {str(part.file): part for part in data.parts if not part.cached}:
         cache = Cache(staging)
@@ -77,7 +77,7 @@ def build_index(
         rejected.append(converted.rejected)
         renamed = Reader(spec, ReadOptions(timezone=options.timezone), spec.label_columns)
         reads += [
-            partial(_stretches, renamed, cache.part(converted.record, span), name, raw[name].origin)
+            partial(_stretches, renamed, cache.part(converted.record, span), name, digest(name, raw[name].fingerprint))
             for name, source in converted.record.sources.items()
             for span in source.spans
         ]

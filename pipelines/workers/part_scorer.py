@@ -3,15 +3,18 @@
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 import torch
 
+from heads.checksums import checksum
 from heads.model import Model
 from heads.precision import Precision
 from heads.rows import Problems, Rows
 from heads.scorer import OVERFLOW, Scorer
+from heads.specs import HeadSpec
 from pipelines.base.storage import Location, digest, in_threads, read_ahead
 from pipelines.data.keys import group_hashes
 from pipelines.data.part import Part
@@ -24,6 +27,7 @@ from pipelines.workers.signature import NAMES, signature
 # A batch costs more than the rows of a smaller part do.
 SMALL_BYTES = 2 << 20
 NO_ROWS = pa.table({})
+PROBE, PROBED_VALUES = "probe", 16
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class PartScorer:
         scores = self._score_together(scorer, [part for part in parts if part.size <= SMALL_BYTES])
         if rest := [part for part in parts if part not in scores]:
             scores |= self._score_each(scorer, rest)
+        scores = {part: _with_content(scorer.spec, some) for part, some in scores.items()}
         precision = "fp32" if scorer.compute.dtype == torch.float32 else "bf16"
         score_file.write(self._folder / self.file_name(parts), {self.key(p): scores[p] for p in parts}, precision)
 
@@ -119,11 +124,27 @@ class PartScorer:
         kept = table.select([name for name in table.column_names if name in (*keys, *self._options.keep)])
         scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, statistics))
         scored = scored.append_column(GROUP, [group_hashes(spec, table)])
+        scored = scored.append_column(PROBE, [_probes(rows.features)])
         if finite.all():
             return PartScores(scored, NO_ROWS)
         problems = Problems(len(table))
         problems.add(~finite, OVERFLOW)
         return PartScores(scored.filter(finite), spec.rejected(table, problems))
+
+
+def _probes(features: torch.Tensor) -> np.ndarray:
+    """For each row, a number made from the exact bits of a few of its values. Padding is zero, and adds nothing."""
+    step = max(1, features.shape[-1] // PROBED_VALUES)
+    bits = features[..., ::step].float().contiguous().view(torch.int32).flatten(1)
+    return bits.sum(1, dtype=torch.int64).numpy()
+
+
+def _with_content(spec: HeadSpec, scores: PartScores) -> PartScores:
+    scored, values = scores.scored, [group_hashes(spec, scores.rejected)] if scores.rejected else []
+    if scored:
+        values += [scored[GROUP].to_numpy(), scored[PROBE].to_numpy()]
+        scored = scored.drop_columns(PROBE)
+    return replace(scores, scored=scored, content=checksum(b"".join(some.tobytes() for some in values)))
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

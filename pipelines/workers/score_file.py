@@ -37,6 +37,7 @@ def section(prefix: str, table: pa.Table) -> pa.Table:
 class PartScores:
     scored: pa.Table
     rejected: pa.Table
+    content: str = ""  # a digest of the rows that were read, whatever the model and wherever their file is
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ class PartSummary:
     scored: int
     rejected: int
     precision: str
+    content: str
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,11 @@ class _Streams:
 def write(file: Location, parts: Mapping[str, PartScores], precision: str) -> None:
     streams, body = _Streams(), pa.BufferOutputStream()
     places = {
-        key: {"scored": asdict(streams.add(part.scored)), "rejected": asdict(streams.add(part.rejected))}
+        key: {
+            "scored": asdict(streams.add(part.scored)),
+            "rejected": asdict(streams.add(part.rejected)),
+            "content": part.content,
+        }
         for key, part in parts.items()
     }
     index = {"parts": places, "streams": streams.write_to(body), "precision": precision}
@@ -102,7 +108,11 @@ def summaries(file: Location) -> dict[str, PartSummary]:
     schemas = [_schema(stream["schema"]) for stream in index["streams"]]
     return {
         key: PartSummary(
-            schemas[part["scored"]["stream"]], part["scored"]["rows"], part["rejected"]["rows"], index["precision"]
+            schemas[part["scored"]["stream"]],
+            part["scored"]["rows"],
+            part["rejected"]["rows"],
+            index["precision"],
+            part["content"],
         )
         for key, part in index["parts"].items()
     }
@@ -119,7 +129,7 @@ def read(file: Location) -> dict[str, PartScores]:
         return tables[place.stream].slice(place.start, place.rows)
 
     return {
-        key: PartScores(rows_at(_Place(**part["scored"])), rows_at(_Place(**part["rejected"])))
+        key: PartScores(rows_at(_Place(**part["scored"])), rows_at(_Place(**part["rejected"])), part["content"])
         for key, part in index["parts"].items()
     }
 

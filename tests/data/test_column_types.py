@@ -228,3 +228,9 @@ def test_huge_sizes_are_refused_before_they_take_memory(session):
     write(Path("a.parquet"), clips(2) | {"belief_content": np.ones((2, 128))})
     with pytest.raises(DataError, match="1,000,000 wide; expected 16"):
         score(session, register(session, "danger"), "a.parquet", "out", read=ReadOptions(shape=(10**6, 10**6)))
+
+
+def test_a_date_anywhere_in_a_file_shows_the_order_of_day_and_month(monkeypatch):
+    monkeypatch.setattr("pipelines.data.parquet_source.BATCH_VALUES", 3)
+    write(Path("a.parquet"), columns_of(valued([1, 2])) | {"as_of": ["01/02/2026", "13/02/2026"]}, row_group_size=1)
+    assert read("probability", "a.parquet")[0]["as_of"].to_pylist() == ["2026-02-01", "2026-02-13"]

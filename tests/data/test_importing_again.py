@@ -72,6 +72,28 @@ def test_a_deleted_correction_never_loses_to_the_file_that_it_corrected(bring_in
     correction.unlink()
     os.utime("in/a.parquet")
     assert (bring_in(), cached()) == ((0, 0, 0, 0), pairs(FIRST, CORRECTED))
+    Path("in/a.parquet").rename("in/c.parquet")
+    assert (bring_in(), cached()) == ((0, 0, 0, 0), pairs(FIRST, CORRECTED))
+
+
+def test_copies_that_are_both_gone_still_count_once(bring_in):
+    for run in (1, 2):
+        write_values(f"in/run={run}/a.parquet", FIRST)
+    bring_in()
+    shutil.move("in", "archive")
+    write_values("in/b.parquet", valued([0], 2.0))
+    assert (bring_in(), cached()) == ((1, 1, 1, 0), pairs(FIRST | {0: 2.0}))
+    assert (bring_in("archive"), cached()) == ((1, 0, 0, 1), pairs(FIRST, {0: 2.0}))
+
+
+def test_a_refused_night_is_not_hidden_by_those_that_follow(bring_in):
+    bad = write_values("in/1.parquet", FIRST | {9: float("nan")})
+    for night in (2, 3):
+        with pytest.raises(DataError, match="1 of 7 rows"):
+            bring_in()
+        write_values(f"in/{night}.parquet", valued(range(1000 * night, 1000 * night + 500)))
+    write_values(bad, FIRST)
+    assert bring_in()[0] == 1006
 
 
 def test_clips_numbered_within_their_videos_do_not_replace_each_other(session):
@@ -157,6 +179,8 @@ def test_a_forgotten_source_stays_out_until_it_changes(bring_in):
     assert (forget("cache", "in/day1")["rows_retired"], bring_in(), cached()) == (6, (0, 0, 0, 0), pairs(OTHERS))
     with pytest.raises(UsageError, match="has no source in/day2"):
         forget("cache", "in/day2")
+    shutil.copytree("in/day1", "in/again")
+    assert (bring_in(), cached()) == ((0, 0, 0, 0), pairs(OTHERS))
     write_values("in/day1/a.parquet", CORRECTED)
     assert (bring_in(), cached()) == ((6, 0, 0, 0), pairs(CORRECTED, OTHERS))
 

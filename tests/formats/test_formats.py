@@ -59,3 +59,10 @@ def test_the_store_is_backed_up_and_migrated_for_another_mlflow(stored, tmp_path
     (tmp_path / "workspace/mlflow/ready").write_bytes(b"3.0.0\xff")
     assert stored.registry.names() == ["danger", "probability"]
     assert (tmp_path / "workspace/mlflow/mlflow-3.0.0.db.backup").exists()
+
+
+def test_a_damaged_database_is_named(stored, tmp_path):
+    database = tmp_path / "workspace/mlflow/mlflow.db"
+    database.write_bytes(database.read_bytes()[:30_000])
+    with pytest.raises(DataError, match=r"mlflow\.db is damaged"):
+        stored.registry.names()

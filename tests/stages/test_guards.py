@@ -159,7 +159,7 @@ def test_a_blocked_night_stays_blocked_until_the_remedy_is_followed(growing):
 def test_a_warning_stays_until_the_rows_are_accepted_whatever_is_damaged(growing):
     night, again = growing
     assert night(2, 3, 100)["status"] == again()["status"] == night(3)["status"] == "drifted"
-    next(Path(".riskheads/scores/model/deliveries").glob("*.json")).write_bytes(b"{")
+    next(Path(".riskheads/scores/model/deliveries").glob("drifted*.json")).write_bytes(b"{")
     for manifest in Path(".riskheads/scores/model/manifests").iterdir():
         manifest.unlink()
     assert again()["status"] == "drifted"
@@ -168,6 +168,33 @@ def test_a_warning_stays_until_the_rows_are_accepted_whatever_is_damaged(growing
         "status": "ok",
         "rows_accepted": 100,
     }
+
+
+@pytest.mark.parametrize("data", ["cache", "in"])
+def test_a_verdict_outlasts_touching_moving_and_other_runs(session, growing, data):
+    night, _ = growing
+    version = session.registry.versions("model")[0]
+    score(session, version, data, "out")
+    for _ in range(7):
+        score(session, version, "past.parquet", "out")
+    night(2, 3, 100)
+    for mishap in (
+        lambda: None,
+        lambda: (shutil.copytree("in", "new") and shutil.rmtree("in")) or shutil.move("new", "in"),
+    ):
+        mishap()
+        import_(session, "probability", "in", "cache")
+        assert score(session, version, data, "out")["drift"]["status"] == "drifted"
+
+
+def test_rows_that_are_rewritten_in_the_cache_are_not_new(session, growing):
+    _, again = growing
+    Path("in/1.parquet").unlink()
+    rows = customers(100, 2, first=11_499)  # one returning customer
+    write(Path("in/2.parquet"), rows | {"hidden_states": rows["hidden_states"] * 3})
+    assert import_(session, "probability", "in", "cache")["rows_replaced"] == 1
+    with pytest.raises(DataError, match=r"forget \S+ --source \S+/2\.parquet`"):
+        again(on_drift="block")
 
 
 def test_adopted_weights_are_judged_only_on_rows_known_to_be_new(session):

@@ -10,9 +10,11 @@ from itertools import count
 import pyarrow.parquet as pq
 import pytest
 
+from pipelines.base.sealed import read_derived
 from pipelines.base.storage import in_threads
 from pipelines.data.rejects import to_parquet
 from pipelines.stages.session import Session
+from pipelines.workers.checkpoint import FORMAT_VERSION
 from tests.support import as_table, at, command, customers, finish, start
 from tests.system import processes
 from tests.system.processes import family, free_port, kill_family, until
@@ -92,7 +94,7 @@ def test_a_submitted_night_loses_two_nodes_and_publishes_what_a_local_run_does(
 
     def epochs():
         found = (workspace.at(folder.path) / "progress.json" for folder in (workspace / "training").entries())
-        return sum(len((file.read_json() or {"history": []})["history"]) for file in found)
+        return sum(len((read_derived(file, FORMAT_VERSION) or {"history": []})["history"]) for file in found)
 
     with ExitStack() as cleanup:
         cluster = Nodes(tmp_path, cleanup)
