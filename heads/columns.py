@@ -67,22 +67,37 @@ def _joined(pieces: Iterable[Sequences]) -> Sequences:
 def to_column(name: str, values: Any) -> pa.Array:
     """A copy of `values` as an Arrow array."""
     try:
-        values = _plain(values)
-        if isinstance(values, np.ndarray) and values.ndim > 1:
-            return tensor_to_lists(values)
-        if isinstance(values, list | tuple):
-            values = [item.tolist() if isinstance(item, Tensor | np.ndarray) else item for item in values]
-        return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+        column = _as_arrow(_plain(values))
+    except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
         raise ColumnError(f"{name}: {error}") from error
+    if pa.types.is_struct(column.type) and not column.type.num_fields:
+        return pa.nulls(len(column))  # Parquet has no empty struct
+    return column
+
+
+def _as_arrow(values: Any) -> pa.Array:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        return tensor_to_lists(values)
+    if isinstance(values, np.ndarray) and values.dtype.kind == "S":
+        if values.view(np.uint8).max(initial=0) < 128:
+            return pa.array(values.astype(str))
+        return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, pa.py_buffer(values)])
+    if isinstance(values, list | tuple):
+        values = [item.tolist() if isinstance(item, Tensor | np.ndarray) else item for item in values]
+        if all(isinstance(item, int) for item in values) and max(values, default=0) >= 2**63:
+            return pa.array(values, pa.uint64())
+    return pa.array(values, from_pandas=True)
 
 
 def _plain(values: Any) -> Any:
+    if isinstance(values, list | tuple) and values and all(getattr(item, "ndim", None) == 0 for item in values):
+        # Single values keep their type, which says how many digits an id has and what a date means.
+        values = np.array([_plain(item.reshape(1))[0] for item in values])
     if isinstance(values, Tensor) or (isinstance(values, np.ndarray) and _is_bfloat16(values)):
         tensor = to_tensor(values)
         values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
-    if isinstance(values, np.ndarray) and values.dtype.kind == "S":
-        return np.strings.decode(values, errors="backslashreplace")
     if isinstance(values, np.ndarray):
         return values.astype(values.dtype.newbyteorder("="), "C")
     return values.copy() if hasattr(values, "iloc") else values

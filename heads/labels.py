@@ -28,7 +28,7 @@ def class_indexes(table: pa.Table, name: str, classes: Sequence[str], problems: 
     spellings = encoded.dictionary.to_pylist()
     codes = encoded.indices.fill_null(len(spellings)).to_numpy()
     lookup = np.array([*(_index(text, known) for text in spellings), NO_LABEL])
-    hint = f"(the classes are {', '.join(classes[:30])})"
+    hint = f"(the head's classes are {', '.join(classes[:30])})"
     for code in np.flatnonzero(lookup == UNKNOWN)[:20]:
         problems.add(codes == code, f"unknown {name} {spellings[code]!r} {hint}")
     problems.add(lookup[codes] == UNKNOWN, f"unknown {name} {hint}")

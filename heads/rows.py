@@ -49,3 +49,12 @@ class Rows:
     rejected: pa.Table | None = None
     lengths: Array | None = None  # of rows that are sequences, before they were padded
     inputs_given: Mapping[str, bool] = field(default_factory=dict)  # each optional input that bears on the features
+
+
+@dataclass(frozen=True)
+class RowSummary:
+    """What a model must remember of a batch of its training rows."""
+
+    inputs_given: Mapping[str, bool]
+    lengths: frozenset[int] = frozenset()  # with padding
+    most_valid_frames: int = 0

@@ -1,7 +1,7 @@
 """What the pipelines need to know about a head. An instance holds the head's options."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from heads.labels import class_indexes
 from heads.ragged import any_by_row
-from heads.rows import LABELLED, REASON, Array, Arrays, ColumnError, Problems, Rows
+from heads.rows import LABELLED, REASON, Array, Arrays, ColumnError, Problems, Rows, RowSummary
 from heads.sequences import Sequences, column_of, finite_vectors, is_missing
 from heads.targets import Targets
 
@@ -107,7 +107,7 @@ class HeadSpec(BaseModel):
         self.check_keys(table, problems)
         empty = f"wrong shape: {column} is empty, cut short or not {sequences.width} wide throughout"
         problems.add(sequences.lengths == 0, empty)
-        given = self.inputs_given(column, table.column_names)
+        given = self.inputs_given(column, table)
         table, features = self.prepare(table, column, sequences, dtype, problems)
         if isinstance(features, Tensor):
             features = Sequences.from_tensor(features)
@@ -120,7 +120,7 @@ class HeadSpec(BaseModel):
     ) -> Iterator[Rows]:
         """Prepared rows, in order, as batches for this model. There is one, unless lengths differ widely."""
         self.require_inputs(inputs_given)
-        self.check_prepared(table, problems)
+        self.check_prepared(table, inputs_given, problems)
         if (rejected := self.rejected(table, problems)) is not None:
             table, features = table.filter(problems.ok), features.filter(problems.ok)
         if self.cached_feature()[1] == 1:
@@ -152,9 +152,11 @@ class HeadSpec(BaseModel):
             found |= ~is_missing(column_of(table, name))
         return found
 
-    def inputs_given(self, column: str, present: Sequence[str]) -> dict[str, bool]:
+    def inputs_given(self, column: str, table: pa.Table) -> dict[str, bool]:
         """Whether raw rows have each of the optional inputs that bear on their features, `column`."""
-        return {name: name in present for name in self.import_columns}
+        return {
+            name: name in table.column_names and table[name].null_count < len(table) for name in self.import_columns
+        }
 
     def inputs_evident(self, table: pa.Table) -> dict[str, bool]:
         """`inputs_given` as far as prepared rows show it, for cache files that didn't record it."""
@@ -174,23 +176,27 @@ class HeadSpec(BaseModel):
     ) -> tuple[pa.Table, Tensor | Sequences]:
         """The head's own row checks and reductions. What the head ignores must come out finite."""
 
-    def check_prepared(self, table: pa.Table, problems: Problems) -> None:
+    def check_prepared(self, table: pa.Table, inputs_given: Mapping[str, bool], problems: Problems) -> None:
         """Checks that depend on the model, and so are made on a cache's rows too."""
 
-    def limits(self, frame_counts: Array) -> dict[str, Any]:
-        """The options for `check_prepared` that suit a model trained on rows of these lengths."""
+    def summarise(self, table: pa.Table, inputs_given: Mapping[str, bool]) -> RowSummary:
+        """Of prepared rows that a model is trained on."""
+        return RowSummary(inputs_given)
+
+    def limits(self, seen: Sequence[RowSummary]) -> dict[str, Any]:
+        """The options for `check_prepared` that suit a model trained on such rows."""
         return {}
 
-    def having_seen(self, inputs_given: Iterable[Mapping[str, bool]], frame_counts: Array) -> Self:
+    def having_seen(self, seen: Sequence[RowSummary]) -> Self:
         """This spec, set to refuse rows that are unlike its training rows. What the user set stays."""
-        stated = {(name, given) for batch in inputs_given for name, given in batch.items()}
+        stated = {(name, given) for batch in seen for name, given in batch.inputs_given.items()}
         needed = [name for name in self.import_columns if (name, True) in stated]
         if "trained_with" not in self.model_fields_set and (mixed := [n for n in needed if (n, False) in stated]):
             raise ColumnError(
                 f"only some of the rows came with {mixed[0]}, so the padding of the others may count as real; "
                 f"add it, or name yours with --column {mixed[0]}=NAME (for a cache, when you import)"
             )
-        found = {"trained_with": needed} | self.limits(frame_counts)
+        found = {"trained_with": needed} | self.limits(seen)
         return self.updated(**{name: value for name, value in found.items() if name not in self.model_fields_set})
 
     def frame_counts(self, table: pa.Table) -> Array:

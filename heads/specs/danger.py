@@ -12,7 +12,7 @@ from torch import Tensor
 from heads import danger
 from heads.labels import class_indexes
 from heads.ragged import any_by_row, by_row, padded
-from heads.rows import Array, Arrays, ColumnError, Problems
+from heads.rows import Array, Arrays, ColumnError, Problems, RowSummary
 from heads.sequences import Sequences, column_of, list_lengths, per_frame, tensor_to_lists, to_lists
 from heads.specs.base import BAND, MAX_CLASSES, MAX_WIDTH, HeadSpec, Tensors
 from heads.targets import Targets
@@ -97,17 +97,22 @@ class DangerSpec(HeadSpec):
             frames[torch.from_numpy(~valid)] = 0
         return table.append_column(VALID, to_lists(valid, lengths)), Sequences(frames, lengths)
 
-    def check_prepared(self, table: pa.Table, problems: Problems) -> None:
+    def check_prepared(self, table: pa.Table, inputs_given: Mapping[str, bool], problems: Problems) -> None:
         if self.max_frames:
             problems.add(
                 self._valid_counts(table) > self.max_frames,
                 f"too long: this model takes clips of up to {self.max_frames} frames (head.max_frames); {CUT_VIDEOS}",
             )
 
-    def limits(self, frame_counts: Array) -> dict[str, Any]:
+    def summarise(self, table: pa.Table, inputs_given: Mapping[str, bool]) -> RowSummary:
+        lengths = frozenset(np.unique(self.frame_counts(table)).tolist())
+        return RowSummary(inputs_given, lengths, int(self._valid_counts(table).max(initial=0)))
+
+    def limits(self, seen: Sequence[RowSummary]) -> dict[str, Any]:
         """Where clips vary in length, tomorrow's longest may well be longer than today's."""
-        longest = int(frame_counts.max(initial=1))
-        return {"max_frames": longest if (frame_counts == longest).all() else longest + longest // 2}
+        lengths = {length for batch in seen for length in batch.lengths}
+        longest = max((batch.most_valid_frames for batch in seen), default=0) * 3 // 2
+        return {"max_frames": min(longest, *lengths) if len(lengths) == 1 else longest or None}
 
     def frame_counts(self, table: pa.Table) -> Array:
         return list_lengths(column_of(table, VALID), VALID)

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from heads.labels import class_indexes
 from heads.probability import ProbabilityHead, ProbabilityHeadConfig, mean_of_first
 from heads.ragged import is_uniform, positions, starts_of
-from heads.rows import Array, ColumnError, Problems
-from heads.sequences import Sequences, column_of, value_counts
+from heads.rows import Array, ColumnError, Problems, RowSummary
+from heads.sequences import Sequences, column_of, is_missing, value_counts
 from heads.specs.base import BAND, MAX_CLASSES, MAX_WIDTH, HeadSpec, Names, Tensors
 from heads.targets import Targets
 
@@ -25,6 +25,7 @@ DEFAULTS = ProbabilityHeadConfig()
 DISPUTE_CLASSES = ("unlikely", "ambiguous", "likely")
 # Wide enough for any trained head, yet a separable validation set can't drive probabilities to 0 and 1.
 TEMPERATURE_RANGE = (0.25, 16.0)
+NULL_LENGTHS = "null tx_length"  # among the inputs given, where some rows were pooled without one
 
 
 class ProbabilitySpec(HeadSpec):
@@ -55,6 +56,7 @@ class ProbabilitySpec(HeadSpec):
     classes: Names | None = Field(None, min_length=2, max_length=MAX_CLASSES)
     headline: str | None = None
     temperature: float | None = Field(None, gt=0)
+    allow_null_tx_length: bool = False
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:
@@ -97,9 +99,19 @@ class ProbabilitySpec(HeadSpec):
         problems.add((counts < 1) | (counts != counts.round()), "tx_length is not a whole number from 1 up")
         return table, _pooled(sequences, np.where(problems.ok, counts, sequences.lengths > 0).astype(np.int64))
 
-    def inputs_given(self, column: str, present: Sequence[str]) -> dict[str, bool]:
+    def inputs_given(self, column: str, table: pa.Table) -> dict[str, bool]:
         """Rows that are pooled already need no tx_length."""
-        return {} if column == "pooled" and "tx_length" not in present else super().inputs_given(column, present)
+        if "tx_length" not in table.column_names:
+            return {} if column == "pooled" else {"tx_length": False}
+        has_nulls = column != "pooled" and bool(is_missing(column_of(table, "tx_length")).any())
+        return {"tx_length": True} | ({NULL_LENGTHS: True} if has_nulls else {})
+
+    def check_prepared(self, table: pa.Table, inputs_given: Mapping[str, bool], problems: Problems) -> None:
+        if NULL_LENGTHS in inputs_given and "tx_length" in self.trained_with and not self.allow_null_tx_length:
+            problems.add(is_missing(column_of(table, "tx_length")), "null tx_length, which no training row had")
+
+    def limits(self, seen: Sequence[RowSummary]) -> dict[str, Any]:
+        return {"allow_null_tx_length": any(NULL_LENGTHS in batch.inputs_given for batch in seen)}
 
     def targets(self, table: pa.Table, problems: Problems) -> Targets:
         labels = np.full(len(table), -1)

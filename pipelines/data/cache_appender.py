@@ -25,7 +25,7 @@ def layout_of(spec: HeadSpec, backbone: str | None) -> Layout:
     return Layout(spec.kind, spec.width or 0, backbone, {name: getattr(spec, name) for name in spec.cache_options})
 
 
-def _unpadded_bytes(rows: Rows) -> Array:
+def unpadded_bytes(rows: Rows) -> Array:
     features = rows.features
     if rows.lengths is not None and not is_uniform(rows.lengths):
         features = features[torch.from_numpy(np.arange(features.shape[1]) < rows.lengths[:, None])]
@@ -58,7 +58,7 @@ class CacheAppender:
         """
         if not len(rows.table):
             return
-        raw = _unpadded_bytes(rows)
+        raw = unpadded_bytes(rows)
         content = xxhash.xxh3_128(raw.data)
         # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
         small = rows.table.combine_chunks().replace_schema_metadata()

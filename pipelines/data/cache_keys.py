@@ -6,11 +6,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from heads.sequences import column_of
 from heads.specs import HeadSpec
 from pipelines.base.storage import in_threads
 from pipelines.data.cache import Cache
 from pipelines.data.cache_file import CacheFile
 from pipelines.data.cache_record import Record, Source, Span
+from pipelines.data.ids import canonical, is_number, without_padding
 from pipelines.data.keys import groups_of
 from pipelines.data.part import Part
 from pipelines.data.repeats import key_hashes, quick_hashes
@@ -23,6 +25,7 @@ class CacheKeys:
     def __init__(self, cache: Cache, record: Record, spec: HeadSpec, zone: str | None) -> None:
         self._cache, self._spec, self._zone = cache, spec, zone
         self._by_file: dict[str, np.ndarray] = {}
+        self._numbers: set[str] = set()  # the columns that are numbers in some file
         self.add(record)
 
     def add(self, record: Record) -> None:
@@ -31,17 +34,28 @@ class CacheKeys:
         self._by_file |= zip(record.files, in_threads(self._read, parts), strict=True)
 
     def _read(self, part: Part) -> np.ndarray:
+        """Hashes of the keys and the groups; and of both without leading zeros, if that changes any."""
         spec = self._spec
         with CacheFile(part.file, part) as file, blaming(part.file):
-            table = file.columns(None, spec.naming_columns(file.small_columns))
-            return np.stack([key_hashes(spec, table, self._zone), _group_hashes(spec, table)])
+            table = bare = file.columns(None, spec.naming_columns(file.small_columns))
+            for name in set(table.column_names) - {spec.date_column}:
+                if is_number((column := column_of(table, name)).type):
+                    self._numbers.add(name)
+                elif not (unpadded := without_padding(ids := canonical(column))).equals(ids):
+                    bare = bare.set_column(bare.column_names.index(name), name, unpadded)
+            forms = [table] if bare is table else [table, bare]
+            return np.array([[key_hashes(spec, form, self._zone), _group_hashes(spec, form)] for form in forms])
 
     def of(self, sources: Iterable[Source]) -> pl.DataFrame:
         """A row for each of theirs, in order."""
         spans = (span for source in sources for span in source.spans)
-        pieces = [self._by_file[span.file][:, span.start : span.stop] for span in spans]
-        keys, groups = np.concatenate([np.empty((2, 0), np.uint64), *pieces], axis=1)
-        return pl.DataFrame({KEY: keys, GROUP: groups})
+        pieces = [self._by_file[span.file][..., span.start : span.stop] for span in spans]
+
+        def joined(name: str | None, row: int) -> np.ndarray:
+            form = -1 if name in self._numbers else 0  # against numbers, leading zeros don't count
+            return np.concatenate([np.empty(0, np.uint64), *(piece[form, row] for piece in pieces)])
+
+        return pl.DataFrame({KEY: joined(self._spec.id_column, 0), GROUP: joined(self._spec.group_column, 1)})
 
     def superseded(self, sources: Mapping[str, Source]) -> dict[str, np.ndarray]:
         """For each source that has any, which of its rows a later commit brought again.

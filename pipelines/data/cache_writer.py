@@ -6,17 +6,18 @@ from typing import Any, Self
 
 import pyarrow as pa
 import torch
+import xxhash
 
 from heads.columns import feature_sequences, is_one_value, to_column
 from heads.rows import REASON, Problems
 from pipelines.base.errors import DataError, UsageError
-from pipelines.base.storage import Location
+from pipelines.base.storage import Location, digest
 from pipelines.data.arrow_types import plain_table
 from pipelines.data.cache import Cache
-from pipelines.data.cache_appender import CacheAppender, layout_of
+from pipelines.data.cache_appender import CacheAppender, layout_of, unpadded_bytes
 from pipelines.data.cache_record import Record, Source
 from pipelines.data.dates import checked_zone
-from pipelines.data.keys import checked_keys
+from pipelines.data.keys import checked_keys, group_hashes, key_text, stable_hashes
 from pipelines.data.read_options import ReadOptions, checked_backbone, known_columns, torch_dtype
 from pipelines.data.specs import blaming, make_spec
 
@@ -47,7 +48,8 @@ class CacheWriter:
         self._spec = make_spec(head, head_options)
         self._dtype, self._zone = torch_dtype(dtype), checked_zone(timezone)
         self._appender: CacheAppender | None = None
-        self._closed = False
+        self._closed = self._had_rows = False
+        self._rows_digests = xxhash.xxh3_128(), xxhash.xxh3_128()  # of keys and of features, however they are batched
 
     def __enter__(self) -> Self:
         return self
@@ -56,7 +58,7 @@ class CacheWriter:
         """Add a batch. A column has one entry a row, or is one value for them all; a bad row raises."""
         if self._closed:
             raise UsageError("This CacheWriter is closed.", "Write inside its `with` block.")
-        spec = self._spec
+        spec, had_rows, self._had_rows = self._spec, self._had_rows, True  # a call that raises is no empty source
         names = ReadOptions().our_names(list(columns), known_columns(spec), "CacheWriter.write")
         columns = {ours: columns[theirs] for ours, theirs in names.items()}
         name = next((name for name in spec.feature_columns if name in columns), None)
@@ -72,6 +74,7 @@ class CacheWriter:
             sizes = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
             raise UsageError(f"Every column needs one entry a row, but {sizes}.")
         if not count:
+            self._had_rows = had_rows
             return
         with blaming("CacheWriter.write"):
             sequences = feature_sequences(name, columns[name], spec.feature_columns[name])
@@ -96,6 +99,10 @@ class CacheWriter:
             raise DataError(f"This batch is {sequences.width} wide; expected {self._spec.width}.")
         for rows in batches:  # copied, because the caller may reuse its tensor for the next batch
             self._appender.append(UNNAMED, replace(rows, features=rows.features.clone()))
+            if not self._source:
+                names_of_rows = stable_hashes(key_text(spec, rows.table), b"") + group_hashes(spec, rows.table)
+                self._rows_digests[0].update(names_of_rows.data)
+                self._rows_digests[1].update(unpadded_bytes(rows).data)
         self.rows_written += len(table)
 
     def close(self) -> None:
@@ -106,11 +113,14 @@ class CacheWriter:
         appender, was_closed = self._appender, self._closed
         self._appender, self._closed = None, True
         if appender is None:
-            if self._source and not (kind or was_closed) and (layout := self._cache.layout()):
+            if self._source and not (kind or was_closed or self._had_rows) and (layout := self._cache.layout()):
                 self._cache.commit(layout, Record({}, {self._source: Source()}))
             return
         appender.__exit__(kind)
         if kind is None:
             written = appender.record.sources[UNNAMED]
-            record = Record(appender.record.files, {self._source or written.content: written})
+            record = Record(
+                appender.record.files,
+                {self._source or digest([one.hexdigest() for one in self._rows_digests]): written},
+            )
             self._cache.commit(layout_of(self._spec, self._backbone), record)

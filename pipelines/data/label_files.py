@@ -29,6 +29,7 @@ from pipelines.data.specs import blaming
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
 MAX_CSV_BYTES = 2 << 30
+END = "#end"  # added as a last line, which an open quote would swallow with all the rows before it
 CSV_NAME = re.compile(r"(?i)\.(csv|tsv)(\.(gz|bz2|zst))?$")
 # How programs write an empty cell. Not "#N/A" or "n/a": as an event time, unknown would pass for "no event".
 NOTHING = ["", "NA", "NaN", "nan", "NULL", "null"]
@@ -95,7 +96,7 @@ class LabelFiles:
                 header = [cell.strip() for cell in cells]
                 constants = {name: value for name, value in partitions(file).items() if name not in header}
                 names = self._ours([*header, *constants], file)
-                if self._is_header(names) and set(names.values()) & set(header):
+                if self._is_header(names) and len(header) > 1 and set(names.values()) & set(header):
                     table = _parse(file, text, skipped + 1, separator, header, set(names.values()))
                     return self._typed(file, under_our_names(table, names, constants, len(table)), separator)
         raise self.no_header(file, [line.strip() for line in lines[:1]])
@@ -116,13 +117,17 @@ def _up_to(stream: pa.NativeFile, limit: int) -> bytearray:
 
 
 def _parse(file: Location, text: str, skip: int, separator: str, header: list[str], wanted: set[str]) -> pa.Table:
+    ends = []
+
     def skip_unless_data(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text == END:
+            ends.append(row)
         return "skip" if not row.text.strip(f' "{separator}') or row.text.startswith("#") else "error"
 
     used = [name for name in header if name in wanted]
     with reading(file, remedy="Give every row as many cells as the header."):
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(f"{text}\n".encode()),
+            pa.py_buffer(f"{text}\n{END}\n".encode()),
             pyarrow.csv.ReadOptions(
                 skip_rows=skip, column_names=[name if name in used else f"_{i}" for i, name in enumerate(header)]
             ),
@@ -131,6 +136,8 @@ def _parse(file: Location, text: str, skip: int, separator: str, header: list[st
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(used, pa.string()), include_columns=used),
         )
+    if not ends:
+        raise DataError(f"{file} has a quote that is never closed, in row {len(table):,}.", "Close or remove it.")
     return pa.table({name: pc.utf8_trim(column_of(table, name), ' \t\xa0"') for name in used})
 
 

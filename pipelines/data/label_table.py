@@ -128,7 +128,7 @@ class LabelTable:
         if not len(unmatched):
             return
         ours = self._ids
-        if not (bare := without_padding(unmatched)).equals(unmatched) and without_padding(ours).equals(ours):
+        if not (bare := without_padding(unmatched)).equals(unmatched):
             is_cut = pc.and_not(pc.and_(pc.not_equal(bare, unmatched), pc.is_in(bare, ours)), pc.is_in(bare, every))
             if is_cut.true_count:
                 padded, cut = unmatched.filter(is_cut)[0], bare.filter(is_cut)[0]

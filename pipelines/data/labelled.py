@@ -45,7 +45,7 @@ class Labelled:
         if not len(self.positions):
             raise DataError(
                 f"None of the {self.rows_in:,} rows of {data} has a label.",
-                f"Add a column {' or '.join(spec.label_columns[:2])}, or give a table with --labels.",
+                f"Add a column {' or '.join(spec.label_columns[:2])}, check --column, or give a table with --labels.",
             )
 
 

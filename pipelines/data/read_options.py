@@ -82,6 +82,8 @@ class ReadOptions:
             elsewhere = ours in spec.label_columns or (cached and ours in spec.feature_columns)
             if ours not in found and not elsewhere:
                 raise DataError(f"{source} has no column {theirs}.", did_you_mean(theirs, names))
+            if not cached and ours in spec.label_columns and found.get(ours) == ours and not names_like(theirs, names):
+                found[f"input_{ours}"] = found.pop(ours)  # the user said that the labels are not these
             if cached and ours in spec.import_columns and found[ours] != ours:
                 raise DataError(
                     f"{source} was imported without --column {ours}={theirs}.", "Import its source again with that."

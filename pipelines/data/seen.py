@@ -18,6 +18,7 @@ from pipelines.data.keys import dated, days_of, stable_hashes
 _ROW, _ANY_DATE, _GROUP, _TRAIT = b"row:", b"any date:", b"group:", b"trait:"
 # "007" is not "7", but either may be the number 7. So the hashes also say whether a column had either kind of id.
 NUMBERS, PADDED = "numbers in {}", "leading zeros in {}"
+WIDTH_SAMPLE, LONGEST_NUMBER = 2000, 20
 Spellings = Callable[[pa.Array, str], Iterator[pa.Array]]  # of a column, given its name
 
 
@@ -25,7 +26,7 @@ Spellings = Callable[[pa.Array, str], Iterator[pa.Array]]  # of a column, given 
 class SeenRows:
     """Hashes of keys. Format version 1 hashed ids as they were spelt, and later ones hash the canonical form."""
 
-    hashes: Array
+    hashes: Array  # sorted
     as_spelt: bool = False
 
     @classmethod
@@ -45,33 +46,38 @@ class SeenRows:
         found = np.zeros(len(table), bool)
         if not self or not len(table):
             return found
-        known, days = pa.array(self.hashes), days_of(spec, table)
+        days = days_of(spec, table)
         calendars = [days]
         if days is not None and self.as_spelt and zone_stated:  # version 1 took an eastern midnight for the day before
             calendars.append(pc.subtract(days.cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32()))
 
-        def has(text: pa.Array, kind: bytes) -> Array:
-            return np.asarray(pc.is_in(pa.array(stable_hashes(text, kind)), known))
-
         for ids, groups in _with_groups(spec, table, self._spellings):
-            found |= has(ids, _ROW)
+            found |= self._has(ids, _ROW)
             if days is not None:
-                found |= np.any([has(dated(ids, calendar), _ROW) for calendar in calendars], axis=0)
+                found |= np.any([self._has(dated(ids, calendar), _ROW) for calendar in calendars], axis=0)
             elif spec.date_column:
-                found |= has(ids, _ANY_DATE)
+                found |= self._has(ids, _ANY_DATE)
             if groups is not None:
-                found |= has(groups, _GROUP)
+                found |= self._has(groups, _GROUP)
         return found
 
     def _spellings(self, column: pa.Array, name: str) -> Iterator[pa.Array]:
         yield (ids := canonical(column))
         if is_number(column.type) and self._has_trait(PADDED.format(name)):
             yield _as_once_padded(ids)
-        if not is_number(column.type) and self._has_trait(NUMBERS.format(name)):
+        if not is_number(column.type) and (self.as_spelt or self._has_trait(NUMBERS.format(name))):
             yield without_padding(ids)
         if self.as_spelt:
             yield self._in_hex(column, ids)
             yield from _spellings_of_version_1(column, ids)
+            yield from self._with_leading_zeros(ids) if is_number(column.type) else ()
+
+    def _with_leading_zeros(self, numbers: pa.Array) -> Iterator[pa.Array]:
+        """Version 1 didn't note that ids had them, so each width is tried on a sample."""
+        sample = numbers.take(np.linspace(0, len(numbers) - 1, min(len(numbers), WIDTH_SAMPLE), dtype=np.int64))
+        for width in range(2, LONGEST_NUMBER + 1):
+            if self._count_known(pc.ascii_lpad(sample.filter(pc.less(pc.binary_length(sample), width)), width, "0")):
+                yield pc.ascii_lpad(numbers, width, "0")
 
     def _in_hex(self, column: pa.Array, ids: pa.Array) -> pa.Array:
         """Version 1 spelt all bytes in hex. That of the text "1" is "31", which may well be another row's id."""
@@ -82,10 +88,15 @@ class SeenRows:
         return pc.if_else(pc.match_substring_regex(spelt, r"^\d{1,11}$"), ids, spelt)
 
     def _count_known(self, ids: pa.Array) -> int:
-        return sum(int(np.isin(stable_hashes(ids, kind), self.hashes).sum()) for kind in (_ROW, _ANY_DATE, _GROUP))
+        return sum(int(self._has(ids, kind).sum()) for kind in (_ROW, _ANY_DATE, _GROUP))
 
     def _has_trait(self, trait: str) -> bool:
-        return bool(_trait(trait)[0] in self.hashes)
+        return bool(self._has(pa.array([trait], TEXT), _TRAIT)[0])
+
+    def _has(self, text: pa.Array, kind: bytes) -> Array:
+        wanted = stable_hashes(text, kind)
+        found: Array = self.hashes[self.hashes.searchsorted(wanted).clip(max=len(self.hashes) - 1)] == wanted
+        return found
 
 
 def _trait(text: str) -> Array:

@@ -91,7 +91,7 @@ def _as_rows(name: str, values: Any, rows: int) -> Any:
     if isinstance(values, Mapping) or values is None:
         return None
     if is_one_value(values):
-        return [values.item() if hasattr(values, "item") else values] * rows
+        return [values] * rows
     if len(values) != rows:
         raise ColumnError(f"{name} has {len(values)} entries for {rows} rows")
     return values

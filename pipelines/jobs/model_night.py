@@ -63,7 +63,7 @@ class Night:
             workers=Workers.parse(config.workers),
             on_drift=config.on_drift,
             accept_drift=accept_drift,
-            use="night",
+            use=f"night {config.to}",
         )
 
     def _at(self, path: str) -> Location:

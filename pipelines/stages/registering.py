@@ -75,7 +75,6 @@ def _having_seen(session: Session, model: Model, root: Location, read: ReadOptio
     sightings = run_tasks(session.cluster, SeenCollector(Reader(spec, read, ())), tasks, f"Reading {root.name}")
     if not (hashes := [some for sighting in sightings for some in sighting.hashes]):
         raise DataError(f"The input {data} is empty: it has no rows.", "Check the path.")
-    frame_counts = np.concatenate([some for sighting in sightings for some in sighting.frame_counts])
     with blaming(data):
-        spec = spec.having_seen((given for sighting in sightings for given in sighting.inputs_given), frame_counts)
+        spec = spec.having_seen([summary for sighting in sightings for summary in sighting.summaries])
     return Model(spec, model.weights, backbone), SeenRows(np.unique(np.concatenate(hashes)))

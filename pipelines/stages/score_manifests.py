@@ -7,14 +7,12 @@ run's work is found again, and a file that no manifest names can be deleted.
 import re
 import uuid
 from dataclasses import asdict, dataclass, field
-from typing import Literal
 
 from heads.checksums import sealed
 from pipelines.base.sealed import read_derived
 from pipelines.base.storage import DAY, STAGED_NAME, Location, age, in_threads
 from pipelines.workers.score_file import FORMAT_VERSION
 
-Use = Literal["night", "score", "evaluation"]
 # Of each use, so that neither evaluations nor experiments evict what the nights need.
 PURPOSES_KEPT = 5
 MANIFEST_NAME = re.compile(r"(\d{12})-[0-9a-f]{8}\.json")
@@ -24,7 +22,7 @@ FOLDERS_OF_VERSION_1 = ("parts", "claims", "published")  # their packs may hold 
 
 @dataclass
 class Manifest:
-    use: Use
+    use: str  # evaluations, `score`, or one entry of a nightly file
     purpose: str  # a later run with the same one takes this one's place
     files: dict[str, list[str]] = field(default_factory=dict)  # the keys of the parts that each holds
     finished: bool = False

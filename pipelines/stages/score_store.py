@@ -17,7 +17,7 @@ from pipelines.data.bundle import Bundle
 from pipelines.data.discovery import Data
 from pipelines.data.part import Part, pack
 from pipelines.data.rejects import with_source
-from pipelines.stages.score_manifests import Manifest, Manifests, Use
+from pipelines.stages.score_manifests import Manifest, Manifests
 from pipelines.stages.session import Session
 from pipelines.workers import score_file
 from pipelines.workers.part_scorer import PartScorer, ScoreOptions
@@ -38,7 +38,7 @@ class SavedScores:
         data: Data,
         options: ScoreOptions,
         *,
-        use: Use,
+        use: str,
         purpose: object,
         rescore: bool = False,
         workers: Workers | None = None,

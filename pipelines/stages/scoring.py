@@ -24,7 +24,6 @@ from pipelines.stages import output, publishing
 from pipelines.stages.deliveries import Deliveries
 from pipelines.stages.drift_check import DriftCheck, how_to_remove
 from pipelines.stages.output import Stamp
-from pipelines.stages.score_manifests import Use
 from pipelines.stages.score_store import SavedScores
 from pipelines.stages.session import Session
 from pipelines.workers.part_scorer import ScoreOptions
@@ -39,7 +38,7 @@ class ScoreRequest:
     workers: Workers | None = None
     on_drift: Literal["warn", "block"] = "warn"
     accept_drift: bool = False
-    use: Use = "score"
+    use: str = "score"  # saved scores of one use never evict those of another
     rejects_folder: Location | None = None  # to keep the rejected rows in, for good
     before_replacing: Callable[[Stamp | None], None] = lambda earlier: None
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from heads.checksums import checksum
-from heads.rows import Array, Problems
+from heads.rows import Array, Problems, RowSummary
 from heads.specs import HeadSpec
 from pipelines.base.config import TrainSettings
 from pipelines.base.errors import UsageError, did_you_mean
@@ -53,7 +53,7 @@ class Index:
     row_in_group: Array
     lengths: Array
     labelled: Labelled
-    inputs_given: list[Mapping[str, bool]]
+    summaries: list[RowSummary]
     digest: str  # of the labelled rows alone
 
     def split(self, spec: HeadSpec, rows: Array, class_weights: Array) -> Split:
@@ -93,7 +93,7 @@ def _stretches(reader: Reader, part: Part, source: str, origin: str) -> list[_St
         for rows in reader.without_features(file, part):
             problems = Problems(len(rows.table))
             table = reader.with_checked_keys(rows.table, problems)
-            spec.check_prepared(table, problems)
+            spec.check_prepared(table, rows.inputs_given, problems)
             if (rejected := spec.rejected(table, problems)) is not None:
                 table = table.filter(problems.ok)
             group = RowGroup(part.file, rows.group, file.encoding)
@@ -121,7 +121,7 @@ def _index(spec: HeadSpec, stretches: list[_Stretch], labelled: Labelled) -> Ind
         row_in_group=of_labelled([stretch.positions for stretch in stretches]),
         lengths=of_labelled([spec.frame_counts(stretch.table) for stretch in stretches]),
         labelled=labelled,
-        inputs_given=[stretch.inputs_given for stretch in used],
+        summaries=[spec.summarise(stretch.table, stretch.inputs_given) for stretch in used],
         digest=_digest(spec, labelled, {stretch.origin for stretch in used}) if used else "",
     )
 

@@ -108,8 +108,7 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
     epochs = settings.epochs or int(np.clip(STEPS_PER_RUN * batch_size // len(train_rows), *EPOCHS))
     splits = (train.split(spec, train_rows, weights), val.split(spec, val_rows, weights))
     with blaming(request.data):
-        given = [inputs_given for index in indexes for inputs_given in index.inputs_given]
-        spec = spec.having_seen(given, np.concatenate([index.lengths for index in indexes]))
+        spec = spec.having_seen([summary for index in indexes for summary in index.summaries])
         for warning in spec.review(splits[0].targets, splits[1].targets):
             warn(warning)
     counts = {

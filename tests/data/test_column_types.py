@@ -18,6 +18,7 @@ import torch
 from heads.rows import Problems
 from pipelines import CacheWriter, DataError, UsageError
 from pipelines.data.discovery import discover
+from pipelines.data.keys import key_text
 from pipelines.data.label_table import LabelTable
 from pipelines.data.labelled import label_rows
 from pipelines.data.read_options import ReadOptions
@@ -234,3 +235,15 @@ def test_a_date_anywhere_in_a_file_shows_the_order_of_day_and_month(monkeypatch)
     monkeypatch.setattr("pipelines.data.parquet_source.BATCH_VALUES", 3)
     write(Path("a.parquet"), columns_of(valued([1, 2])) | {"as_of": ["01/02/2026", "13/02/2026"]}, row_group_size=1)
     assert read("probability", "a.parquet")[0]["as_of"].to_pylist() == ["2026-02-01", "2026-02-13"]
+
+
+def test_single_values_and_numpy_bytes_keep_their_meaning():
+    keys = [uuid.UUID(int=number << 100, version=4) for number in (1, 2)]
+    ids, day = np.array([key.bytes for key in keys], "S16"), np.datetime64("2026-01-13", "ns")
+    np.savez("a.npz", customer_id=ids, pooled=np.ones((2, 3)), as_of=day)
+    assert key_text(SPEC, read("probability", "a.npz")[0]).to_pylist() == [f"{key} as of 2026-01-13" for key in keys]
+    with CacheWriter("cache", "probability") as writer:
+        writer.write(customer_id=[2**63], pooled=np.ones((1, 3)), as_of=np.datetime64("2026-01-13"), notes={})
+        with pytest.raises(DataError, match="lost digits"):
+            writer.write(customer_id=[torch.tensor(20000001.0)], pooled=np.ones((1, 3)))
+    assert key_text(SPEC, read("probability", "cache")[0]).to_pylist() == [f"{2**63} as of 2026-01-13"]

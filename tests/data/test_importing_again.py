@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -211,3 +212,22 @@ def test_a_writer_whose_files_were_deleted_commits_nothing(session):
     next(Path("cache").glob("rows-*")).unlink()
     with pytest.raises(RiskheadsError, match="deleted before the commit"):
         writer.close()
+
+
+def test_numbers_replace_the_same_ids_with_leading_zeros(bring_in):
+    first = write_values("in/a.parquet", valued(["00417", "00418"]))
+    bring_in()
+    first.unlink()
+    write_values("in/b.parquet", valued([417, 418], 2.0))
+    assert (bring_in(), cached()) == ((2, 2, 2, 0), [(417, 2.0), (418, 2.0)])
+
+
+def test_a_retry_adds_nothing_however_it_is_batched_and_a_failed_write_retires_nothing(session):
+    for batches in ([FIRST], [valued(range(2)), valued(range(2, 6))]):
+        with CacheWriter("cache", "probability") as writer:
+            for values in batches:
+                writer.write(**columns_of(values))
+    for values in (OTHERS, valued(OTHERS, float("nan"))):
+        with CacheWriter("cache", "probability", source="a") as writer, suppress(DataError):
+            writer.write(**columns_of(values))
+    assert cached() == pairs(FIRST, OTHERS)

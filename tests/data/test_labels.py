@@ -74,6 +74,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("customer_id,label\n7,likely\n", "The data has as_of"),
         ("customer_id,as_of,label\n", "has no row with a customer_id"),
         ("who,what\n7,likely\n", "needs the columns customer_id and label"),
+        (CLEAN.replace(",unlikely", ',"unlikely'), "quote that is never closed, in row 2"),
         (CLEAN + "9,2026-01-13,likely,stray\n", "Expected 3 columns"),
     ],
 )
@@ -199,6 +200,7 @@ def test_label_files_may_differ_in_their_types(tmp_path):
     ("ids", "saved", "cause"),
     [
         (["00417", "12345"], ["417", "12345"], "has the id 417 and the data 00417"),
+        (["00417", "00418"], ["00417", "418"], "has the id 418 and the data 00418"),
         ([123456789012, 5], ["1.23457E+11", "5"], "lost digits"),
         ([1500000000000001001, 5], ["1500000000000000000", "5"], "lost its last digits"),
     ],
@@ -235,6 +237,8 @@ KEY = uuid.UUID(int=9 << 100, version=4)
         (str(KEY).upper(), pa.array([KEY.bytes])),
         (b"c-17".hex(), pa.array(["c-17"])),
         (b"17".hex(), pa.array([b"17"])),
+        ("00017", pa.array([17])),
+        ("17", pa.array(["00017"])),
         ("17.00", pa.array([17])),
         ("17.000", pa.array([Decimal("17.000")])),
         (" 17 ", pa.array([" 17 "])),

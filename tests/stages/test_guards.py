@@ -260,3 +260,26 @@ def test_evaluations_and_experiments_never_evict_a_nights_scores(session):
         with pytest.raises(PromotionRefused):
             promoting.promote(session, version, EvaluateRequest(at(file)), unseen=True)
     assert scoring.score(session, version, replace(night, out=at("next")))["rows_reused"] == 1
+
+
+def test_a_null_length_is_rejected_unless_training_rows_had_one(session, train):
+    lengths = [None] * 100 + [3] * 100
+    write(Path("nulls.parquet"), long_customers(tx_length=lengths))
+    import_(session, "probability", "nulls.parquet", "cache")
+    strict, lenient = (train("probability", data) for data in (write(Path("a.parquet"), long_customers()), "cache"))
+    for data in ("nulls.parquet", "cache"):
+        with pytest.raises(DataError, match=r"100 of 200 .* null tx_length"):
+            score(session, strict, data, "out")
+        assert score(session, lenient, data, "out")["rows_rejected"] == 0
+
+
+@pytest.mark.parametrize(("padded_to", "limit"), [(8, 8), (10, 10), (70, 12)])
+def test_padding_does_not_raise_the_limit_on_frames(session, padded_to, limit):
+    rows = {"belief_content": np.ones((2, padded_to, 16)), "valid_frames": np.tile(np.arange(padded_to) < 8, (2, 1))}
+    version = register(session, "danger", trained_on=write(Path("a.parquet"), rows | {"clip_id": [1, 2]}))
+    assert session.registry.download(version).model.spec.max_frames == limit
+
+
+def test_a_label_mapping_is_never_ignored(train):
+    with pytest.raises(DataError, match=r"has a label.\n.*--column"):
+        train("probability", write(Path("a.parquet"), customers()), read=ReadOptions({"label": "outcome"}))
