@@ -257,6 +257,8 @@ def _time_to_event(table: pa.Table, lengths: Array, valid: Array, problems: Prob
         event = column_of(table, EVENT_TIME).cast(pa.float64()).to_numpy(zero_copy_only=False)
     except pa.ArrowException as error:
         raise ColumnError(f"{EVENT_TIME} must be in seconds, or empty for no event. {error}") from error
+    before_the_video = (event < 0) & ~any_by_row(valid & (times < 0), lengths)
+    problems.add(before_the_video, f"{EVENT_TIME} is negative; leave it empty for no event")
     # Rounded, so that fp32 frame times put the event's own frame at zero and not a hair before it.
     seconds: Array = (np.repeat(event, lengths) - times).round(4)
     return seconds

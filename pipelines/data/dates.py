@@ -66,13 +66,25 @@ def as_stored(column: pa.Array, found: pa.Array, zone: str | None) -> pa.Array:
 
 
 def _days_of(times: pa.Array, zone: str | None) -> pa.Array:
-    as_written = times.cast(pa.date32(), safe=False)
-    if not (zone and pa.types.is_timestamp(times.type)):
-        return as_written
-    there = pc.local_timestamp(times.cast(pa.timestamp(times.type.unit, zone)))
-    # A midnight as written is just a date. A time without a zone is local, unless it is midnight there.
-    moves = pc.invert(_is_midnight(pc.local_timestamp(times))) if times.type.tz else _is_midnight(there)
-    return pc.if_else(moves, there.cast(pa.date32(), safe=False), as_written)
+    if not pa.types.is_timestamp(times.type):
+        return times.cast(pa.date32())
+    chosen = as_written = _on_the_clock(times, times.type.tz)
+    if zone:
+        there = _on_the_clock(times, zone)
+        # A midnight as written is just a date. A time without a zone is local, unless it is midnight there.
+        moves = pc.invert(_is_midnight(as_written)) if times.type.tz else _is_midnight(there)
+        chosen = pc.if_else(moves, there, as_written)
+    return chosen.cast(pa.date32(), safe=False)
+
+
+def _on_the_clock(times: pa.Array, zone: str | None) -> pa.Array:
+    """By Python's rules for zones: Arrow's have no summer time after 2037."""
+    times = times.cast(pa.timestamp("us", zone), safe=False)
+    if zone in UTC_NAMES:
+        return times.cast(pa.timestamp("us"))
+    distinct = times.dictionary_encode()
+    local = [moment.replace(tzinfo=None) for moment in distinct.dictionary.to_pylist()]
+    return pa.array(local, pa.timestamp("us")).take(distinct.indices)
 
 
 def _is_midnight(local: pa.Array) -> pa.Array:

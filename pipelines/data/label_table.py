@@ -21,6 +21,7 @@ from pipelines.data.rejects import to_parquet
 from pipelines.data.specs import blaming
 
 SPREADSHEET_DIGITS = 15
+THOUSANDS = r"^\d{1,3}([.,'\p{Zs}]\d{2,3})*[.,'\p{Zs}]\d{3}$"
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class LabelTable:
     def _index(self, is_dated: bool, against_numbers: bool) -> _Index:
         ids = self._ids
         if against_numbers:
-            if unclear := ids.filter(pc.match_substring_regex(ids, r"^\d{1,3}([.,]\d{3})+$")):
+            if unclear := ids.filter(pc.match_substring_regex(ids, THOUSANDS)):
                 raise ColumnError(f"the id {unclear[0]} may have a thousands separator; save ids as plain digits")
             ids = pc.replace_substring_regex(ids, r"^\+?0*(\d+?)(?:[.,]0*)?$", r"\1")
         keys = dated(ids, self._days(ids) if is_dated else None)

@@ -151,13 +151,14 @@ def test_what_counts_as_seen():
 
 
 def test_an_event_time_is_a_number_or_empty(tmp_path):
+    assert "is negative" in labelled(tmp_path, "id,time_of_event\n01,-1\n", CLIPS, DANGER).rejected["reason"][0].as_py()
     assert len(labelled(tmp_path, "id,time_of_event\n01,3.1\n01,3.10\n", CLIPS, DANGER).positions) == 1
     for cell in ("3.1s", "#N/A"):
         with pytest.raises(DataError, match=f"must be in seconds.*'{cell}'"):
             labelled(tmp_path, f"id,time_of_event\n01,{cell}\n", CLIPS, DANGER)
 
 
-@pytest.mark.parametrize("spelling", ["12.000", '"12,000"'])
+@pytest.mark.parametrize("spelling", ["12.000", '"12,000"', "12 000", "12\u202f000", "12'000"])
 def test_an_id_with_a_thousands_separator_never_labels_another_row(tmp_path, spelling):
     with pytest.raises(DataError, match="thousands separator"):
         labelled(tmp_path, f"customer_id,label\n{spelling},likely\n", pa.table({"customer_id": [12, 12000]}))

@@ -15,9 +15,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipelines.base.errors import DataError
+from pipelines.data.dates import days
+from pipelines.data.ids import canonical
+from pipelines.data.keys import group_hashes
 from pipelines.data.label_table import LabelTable
 from pipelines.data.labelled import label_rows
 from pipelines.data.read_options import ReadOptions
+from pipelines.data.repeats import count_repeats, key_hashes
+from pipelines.data.seen import SeenRows
 from pipelines.data.specs import make_spec
 from tests.support import CLASSES, at, read, write
 
@@ -85,10 +90,10 @@ DATE_FORMS = [
 def two_spellings(draw):
     """Distinct keys, as the columns of two files."""
     ids, forms = draw(st.sampled_from(ID_KINDS))
-    days = st.dates(date(2020, 1, 1), date(2020, 1, 3)) | st.dates(date(1990, 1, 1), date(2040, 1, 1))
-    ids, days = zip(*draw(st.lists(st.tuples(ids, days), min_size=2, max_size=6, unique=True)), strict=True)
+    dates = st.dates(date(2020, 1, 1), date(2020, 1, 3)) | st.dates(date(1990, 1, 1), date(2040, 1, 1))
+    ids, dates = zip(*draw(st.lists(st.tuples(ids, dates), min_size=2, max_size=6, unique=True)), strict=True)
     return [
-        {"customer_id": draw(st.sampled_from(forms))(ids), "as_of": draw(st.sampled_from(DATE_FORMS))(days)}
+        {"customer_id": draw(st.sampled_from(forms))(ids), "as_of": draw(st.sampled_from(DATE_FORMS))(dates)}
         for _ in range(2)
     ]
 
@@ -113,10 +118,6 @@ def test_labels_find_their_rows_and_no_others(spellings):
 
 @given(two_spellings())
 def test_the_split_the_seen_rows_and_the_repeats_agree(spellings):
-    from pipelines.data.keys import group_hashes
-    from pipelines.data.repeats import count_repeats, key_hashes
-    from pipelines.data.seen import SeenRows
-
     with tempfile.TemporaryDirectory() as folder:
         one, other = (as_read(folder, f"{index}.parquet", keys) for index, keys in enumerate(spellings))
     assert group_hashes(SPEC, one).tolist() == group_hashes(SPEC, other).tolist()
@@ -147,9 +148,12 @@ def test_an_eastern_midnight_in_utc_is_refused_until_its_zone_is_stated(day, zon
         assert str(as_read(folder, "a.parquet", keys, timezone=zone)["as_of"][0]) == str(day)
 
 
-def test_a_uuid_is_not_taken_for_text_or_text_for_a_uuid(tmp_path):
-    from pipelines.data.ids import canonical
+def test_summer_time_goes_on_after_2037():
+    column = typed(pa.timestamp("us", "America/Denver"), midnight(ZoneInfo("America/Denver")))([date(2038, 4, 1)])
+    assert days(column, "as_of").to_pylist() == [date(2038, 4, 1)]
 
+
+def test_a_uuid_is_not_taken_for_text_or_text_for_a_uuid(tmp_path):
     key = uuid.UUID(int=5 << 100, version=4)
     column = pa.array([key.bytes, b"CUSTOMER-0000001"], pa.binary(16))
     assert canonical(column).to_pylist() == [str(key), "CUSTOMER-0000001"]
