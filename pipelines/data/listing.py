@@ -30,7 +30,7 @@ class Listing:
 
 
 def list_files(roots: Sequence[Location]) -> Listing:
-    listing, matched = Listing(), []
+    listing, matched, has_links = Listing(), [], False
     tables: dict[Location, str] = {}
     for root in roots:
         if not (matches := list(_expand(root))):
@@ -40,13 +40,15 @@ def list_files(roots: Sequence[Location]) -> Listing:
             listed = [match] if match.is_file else place.entries(recursive=True)
             listed = [info for info in listed if not _in_hidden_folder(info.path, match.path)]
             _add(listing, place, listed)
+            has_links |= place.is_local and _has_links(match, listed)
             tables |= table_formats.tables_among(root, listed)
             matched.append(place)
     for found in in_threads(table_formats.tables_around, _folders_from(matched)):
         tables |= found
     listing.tables = {table: table_formats.live_files(table, kind) for table, kind in tables.items()}
     _keep_to_logs(listing, matched)
-    _drop_links(listing)
+    if has_links:
+        _drop_links(listing)
     return listing
 
 
@@ -60,18 +62,19 @@ def _add(listing: Listing, place: Location, listed: list[fs.FileInfo]) -> None:
             listing.files[file] = info
         elif not DATA_FILE.fullmatch(file.name):
             listing.in_caches.append(file)
-    if place.is_local and not place.info().is_file:
-        folders = (info.path for info in listed if not info.is_file and not _is_hidden(info.base_name))
-        for folder in (place.path, *folders):
-            _refuse_broken_links(folder)
 
 
-def _refuse_broken_links(folder: str) -> None:
-    """A listing leaves them out without a word, as when a disk is not mounted."""
-    with os.scandir(folder) as entries:
-        for link in (Path(entry.path) for entry in entries if entry.is_symlink()):
-            if not link.exists() and not _is_hidden(link.name) and (names_rows(link.name) or not link.suffix):
-                raise DataError(f"{link} is a link to {link.readlink()}, which is missing.", "Mend or remove it.")
+def _has_links(match: fs.FileInfo, listed: list[fs.FileInfo]) -> bool:
+    """Refuses a broken one, as when a disk is not mounted: a listing leaves it out without a word."""
+    links = []
+    for folder in (info.path for info in (match, *listed) if not info.is_file):
+        if folder == match.path or not _is_hidden(Path(folder).name):
+            with os.scandir(folder) as entries:
+                links += [Path(entry.path) for entry in entries if entry.is_symlink()]
+    for link in links:
+        if not link.exists() and not _is_hidden(link.name) and (names_rows(link.name) or not link.suffix):
+            raise DataError(f"{link} is a link to {link.readlink()}, which is missing.", "Mend or remove it.")
+    return bool(links) or os.path.realpath(match.path) != match.path
 
 
 def _folders_from(matched: list[Location]) -> set[Location]:
@@ -100,14 +103,12 @@ def _keep_to_logs(listing: Listing, matched: list[Location]) -> None:
 
 
 def _drop_links(listing: Listing) -> None:
-    """Two names for one file count once, unless the names themselves make the rows differ."""
-    names_of: dict[object, list[Location]] = {}
+    """A file and a symbolic link to it count once, unless the names themselves make the rows differ."""
+    names_of: dict[tuple[str, str | None], list[Location]] = {}
     for place in (*listing.files, *listing.caches):
         if place.is_local:
-            status = os.stat(place.path)  # noqa: PTH116 (a Path costs more than the call)
             id_in_name = place.name if is_tensor_file(place) else None
-            # Some filesystems number no inodes.
-            names_of.setdefault((status.st_dev, status.st_ino or place, id_in_name), []).append(place)
+            names_of.setdefault((os.path.realpath(place.path), id_in_name), []).append(place)
     for names in (names for names in names_of.values() if len(names) > 1):
         kept: list[Location] = []
         for name in sorted(names, key=_preference):

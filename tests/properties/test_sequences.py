@@ -190,7 +190,8 @@ class Operator(RuleBasedStateMachine):
 
     @rule()
     def score_the_files_themselves(self):
-        assert self.scored(self.features, "direct") == pairs(*self.files.values())
+        hard_links = [self.files[path] for link, path in self.links.items() if not link.is_symlink()]
+        assert self.scored(self.features, "direct") == pairs(*self.files.values(), *hard_links)
 
     @rule()
     def score_with_a_copy_of_the_cache(self):
