@@ -31,15 +31,16 @@ class SeenRows:
 
     @classmethod
     def of(cls, spec: HeadSpec, tables: list[pa.Table]) -> Self:
-        hashes = [some for table in tables if len(table) for some in _hashes_to_keep(spec, table)]
-        return cls(np.unique(np.concatenate([np.empty(0, np.uint64), *hashes])))
+        return cls.joined([some for table in tables if len(table) for some in _hashes_to_keep(spec, table)])
+
+    @classmethod
+    def joined(cls, hashes: list[Array]) -> Self:
+        ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))  # several times as fast as np.unique
+        return cls(np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]]))
 
     def __bool__(self) -> bool:
         """Whether there is a record at all."""
         return bool(len(self.hashes))
-
-    def __or__(self, other: Self) -> "SeenRows":
-        return SeenRows(np.union1d(self.hashes, other.hashes), self.as_spelt or other.as_spelt)
 
     def contains(self, spec: HeadSpec, table: pa.Table, zone_stated: bool = False) -> Array:
         """A customer at another date is a new row, unless one side has no dates to tell them apart."""

@@ -20,6 +20,7 @@ from typing import IO, Any
 import numpy as np
 import safetensors
 import torch
+from pyarrow import fs
 
 from pipelines.base.errors import DataError
 from pipelines.base.storage import Location
@@ -49,16 +50,17 @@ def load_tensors(file: Location) -> Any:
 @lru_cache(maxsize=1)
 def _private_copy(file: Location, version: str) -> IO[bytes]:
     """Mapping the user's own file would end this process, without a word, if it were rewritten meanwhile."""
-    with file.filesystem.open_input_file(file.path) as content:
-        return _nameless_file(content)
-
-
-def _nameless_file(content: IO[bytes]) -> IO[bytes]:
-    """It goes with the last thing that maps it, even if we are killed."""
-    copy = tempfile.TemporaryFile()  # noqa: SIM115 (closed when it is let go of)
-    shutil.copyfileobj(content, copy, COPY_BYTES)
-    copy.flush()
+    copy = _nameless_file()
+    if file.is_local:
+        shutil.copyfile(file.path, _path_of(copy))  # within the kernel
+    else:
+        fs.copy_files(file.path, _path_of(copy), source_filesystem=file.filesystem)
     return copy
+
+
+def _nameless_file() -> IO[bytes]:
+    """It goes with the last thing that maps it, even if we are killed."""
+    return tempfile.TemporaryFile()
 
 
 def _path_of(copy: IO[bytes]) -> str:
@@ -84,7 +86,9 @@ def _load_npz(path: str, file: Location) -> dict[str, Any]:
             name = member.filename.removesuffix(".npy")
             with archive.open(member) as content:
                 if member.file_size > LOAD_WHOLE_BYTES:
-                    with _nameless_file(content) as unpacked:
+                    with _nameless_file() as unpacked:
+                        shutil.copyfileobj(content, unpacked, COPY_BYTES)
+                        unpacked.flush()
                         arrays[name] = _load_array(_path_of(unpacked), file, name)
                     continue
                 try:

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from heads.checksums import checksum
 from heads.model import Model
 from pipelines.adapters.pool import run_tasks
@@ -38,7 +36,7 @@ def register(
     read: ReadOptions | None = None,
 ) -> dict[str, Any]:
     checked_name(name)
-    model, seen = adopt(head, file, checked_backbone(backbone), options), SeenRows(np.empty(0, np.uint64))
+    model, seen = adopt(head, file, checked_backbone(backbone), options), SeenRows.joined([])
     if trained_on:
         model, seen = _having_seen(session, model, trained_on, replace(read or ReadOptions(), backbone=backbone))
     assumed = model.spec.assumptions()
@@ -77,4 +75,4 @@ def _having_seen(session: Session, model: Model, root: Location, read: ReadOptio
         raise DataError(f"The input {data} is empty: it has no rows.", "Check the path.")
     with blaming(data):
         spec = spec.having_seen([summary for sighting in sightings for summary in sighting.summaries])
-    return Model(spec, model.weights, backbone), SeenRows(np.unique(np.concatenate(hashes)))
+    return Model(spec, model.weights, backbone), SeenRows.joined(hashes)

@@ -119,7 +119,7 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
         "rows_rejected": len(rejected),
     }
     groups = (train.labelled.groups[train_rows], val.labelled.groups[val_rows])
-    seen = trained | SeenRows.of(spec, val.labelled.keys(val_rows))
+    seen = SeenRows.joined([trained.hashes, SeenRows.of(spec, val.labelled.keys(val_rows)).hashes])
     job = TrainJob(spec, settings, epochs, batch_size, *splits, folder)
     return Prepared(job, seen, groups, counts, [index.digest for index in indexes])
 

@@ -1,9 +1,10 @@
 """What a release stored opens in every later one. The archives never change.
 
-v1.tar.xz has, for each head: generated rows, their cache, a trained champion in `workspace`, and its fp32 scores.
+Each has, for each head: generated rows, their cache, a trained champion in `workspace`, and its fp32 scores.
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from pipelines.base.model_ref import ModelRef
 from pipelines.stages import promoting
 from pipelines.stages.evaluating import EvaluateRequest, evaluate
 from pipelines.stages.session import Session
-from tests.support import at, score
+from tests.support import at, clips, customers, import_, score, write
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("v*.tar.xz")), ids=lambda file: file.name)
@@ -40,6 +41,27 @@ def test_caches_models_and_workspaces_open_whole(stored, head, column):
         trained["rows_test"],
     )
     assert [move["to"] for move in promoting.list_models(stored, head)["models"][0]["promotions"]] == [1]
+
+
+@pytest.mark.parametrize(("head", "more"), [("danger", clips), ("probability", customers)])
+def test_a_stored_cache_takes_copies_and_new_rows(stored, head, more):
+    champion, rows = stored.registry.resolve(ModelRef.parse(head)), pq.read_metadata(f"{head}.parquet").num_rows
+    Path("in").mkdir()
+    shutil.copy(f"{head}.parquet", "in")
+    width = stored.registry.download(champion).model.spec.width
+    write(Path("in/more.parquet"), more(8, width=width, first=10**6))
+    import_(stored, head, "in", f"caches/{head}", backbone="toy")
+    result = score(stored, champion, f"caches/{head}", "out")
+    assert (result["rows_in"], result["rows_repeated"]) == (rows + 8, 0)
+
+
+def test_weights_are_guarded_from_when_they_are_first_opened(stored, tmp_path):
+    version = stored.registry.resolve(ModelRef.parse("probability"))
+    stored.registry.download(version)
+    weights = next((tmp_path / "workspace/mlflow/artifacts" / version.run_id).rglob("weights.safetensors"))
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x3f")
+    with pytest.raises(DataError, match="fails its checksum"):
+        Session(at("workspace")).registry.download(version)
 
 
 def test_newer_formats_are_refused(stored, tmp_path):

@@ -62,12 +62,15 @@ def test_listings_go_past_one_page_and_the_endpoint_may_be_in_the_uri(bucket, s3
     assert len(discover([at(f"{bucket}/in?endpoint_override={s3_server}")]).parts) == 1010
 
 
-def test_a_delta_table_and_a_rerun_job_in_a_bucket(session, bucket, tmp_path):
+def test_a_delta_table_a_tensor_file_and_a_rerun_job_in_a_bucket(session, bucket, tmp_path):
     for first, mode in ((0, "error"), (8, "overwrite")):
         write_deltalake(tmp_path / "table", as_table(clips(8, first=first)), mode=mode)
     for file in (tmp_path / "table").rglob("*.*"):
         at(f"{bucket}/{file.relative_to(tmp_path)}").write(file.read_bytes())
     assert read("danger", f"{bucket}/table")[0]["clip_id"].to_pylist() == clips(8, first=8)["clip_id"]
+    torch.save(torch.ones(8, 16), tmp_path / "clip.pt")
+    at(f"{bucket}/clip.pt").write((tmp_path / "clip.pt").read_bytes())
+    assert read("danger", f"{bucket}/clip.pt")[1].sum() == 128
     for seed in (0, 1):
         (file := at(f"{bucket}/in/part-{seed}.parquet")).write(to_parquet(as_table(clips(8, seed))))
         result = import_(session, "danger", f"{bucket}/in", f"{bucket}/cache")
