@@ -101,7 +101,8 @@ def night(out: Console, result: Result) -> None:
         if not (scored := entry.get("score")):
             return [entry["name"], "FAILED" if entry["errors"] else "ready", *[None] * 4]
         counts = (scored[f"rows_{kind}"] for kind in ("scored", "reused", "rejected"))
-        return [f"{entry['name']}/{scored['model_version']}", "published", *counts, _drift(scored["drift"])]
+        outcome = "published" if scored["published"] else "overtaken"
+        return [f"{entry['name']}/{scored['model_version']}", outcome, *counts, _drift(scored["drift"])]
 
     _table(out, [result["date"], "", "scored", "reused", "rejected", "drift"], map(row, result["models"]))
     for entry in result["models"]:
