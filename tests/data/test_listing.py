@@ -1,6 +1,10 @@
 """A folder gives its table's rows: all of them, once, and no others."""
 
+import base64
 import gzip
+import json
+import string
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +19,9 @@ from pipelines.data.discovery import discover
 from pipelines.data.part import fingerprint
 from tests.support import as_table, at, import_, read, write
 from tests.telling import columns_of, valued, write_values
+
+BASE85_DIGITS = string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~"
+Z85_DIGITS = string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#"
 
 
 @pytest.fixture(autouse=True)
@@ -116,3 +123,32 @@ def test_a_remote_file_is_the_same_whether_it_is_dated_in_seconds_or_millisecond
         for seconds in (100.25, 100, 101)
     )
     assert listed == asked != later
+
+
+def commit_to(table, *actions):
+    Path(table, "_delta_log", f"{1:020d}.json").write_text("\n".join(map(json.dumps, actions)))
+
+
+def first_commit(table):
+    lines = Path(table, "_delta_log", f"{0:020d}.json").read_text().splitlines()
+    return {kind: action for line in lines for kind, action in json.loads(line).items()}
+
+
+def test_deletion_vectors_are_refused_only_once_rows_are_deleted_by_one():
+    write_deltalake("t", as_table(columns_of(valued(range(30)))), configuration={"delta.enableDeletionVectors": "true"})
+    assert len(ids("t")) == 30
+    added = first_commit("t")["add"]
+    # Row 3, as a 64-bit Roaring bitmap behind Delta's magic number, in Z85.
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 3)
+    base85 = base64.b85encode(bitmap, pad=True).decode()
+    z85 = base85.translate(str.maketrans(BASE85_DIGITS, Z85_DIGITS))
+    vector = {"storageType": "i", "pathOrInlineDv": z85, "sizeInBytes": len(bitmap), "cardinality": 1}
+    commit_to("t", {"remove": {"path": added["path"], "dataChange": True}}, {"add": added | {"deletionVector": vector}})
+    with pytest.raises(DataError, match="has deletion vectors"):
+        ids("t")
+
+
+def test_column_mapping_is_refused_by_name():
+    write_deltalake("t", as_table(columns_of(valued([1]))), configuration={"delta.columnMapping.mode": "name"})
+    with pytest.raises(DataError, match="has column mapping"):
+        ids("t")
