@@ -33,7 +33,8 @@ def test_mlflow_serves_the_batch_scores(session, tmp_path, head, rows, column):
     ]
     with processes.server(serve, port, tmp_path, {"MLFLOW_TRACKING_URI": session._store.uri}):
         table = as_table(rows).select(wanted)
-        for body in ({"dataframe_records": table.to_pylist()}, {"inputs": table.to_pydict()}):
+        records = table.to_pylist()
+        for body in ({"dataframe_records": records}, {"inputs": records}, {"inputs": table.to_pydict()}):
             answer = requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60)
             assert answer.ok, answer.text
             served = [row[column] for row in answer.json()["predictions"]]
