@@ -25,11 +25,16 @@ def is_uniform(lengths: Array) -> bool:
     return bool(len(lengths) and lengths[0] and (lengths == lengths[0]).all())
 
 
+def real_frames(lengths: Array, padded_length: int) -> Array:
+    """[N, T], false after each row's end."""
+    return np.arange(padded_length) < lengths[:, None]
+
+
 def padded(values: Array, lengths: Array) -> Array:
     """[N, T], with zeros after each row's end."""
     if is_uniform(lengths):
         return values.reshape(len(lengths), -1)
-    inside = np.arange(max(lengths.max(initial=0), 1)) < lengths[:, None]
+    inside = real_frames(lengths, max(lengths.max(initial=0), 1))
     out = np.zeros(inside.shape, values.dtype)
     out[inside] = values
     return out
@@ -44,6 +49,10 @@ def by_row(reduction: np.ufunc, values: Array, lengths: Array, empty: float) -> 
 
 def any_by_row(flags: Array, lengths: Array) -> Array:
     return by_row(np.logical_or, flags, lengths, False)
+
+
+def count_by_row(flags: Array, lengths: Array) -> Array:
+    return by_row(np.add, flags.astype(np.int64), lengths, 0)
 
 
 def runs_of_like_length(lengths: Array) -> Iterator[slice]:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from heads.ragged import is_uniform, positions, runs_of_like_length, starts_of
+from heads.ragged import is_uniform, positions, real_frames, runs_of_like_length, starts_of
 from heads.rows import Array, ColumnError, Problems
 
 
@@ -90,7 +90,7 @@ class Sequences:
         if is_uniform(self.lengths):
             return self.values.view(rows, -1, self.width)
         out = self.values.new_zeros(rows, max(self.lengths.max(initial=0), 1), self.width)
-        out[torch.from_numpy(np.arange(out.shape[1]) < self.lengths[:, None])] = self.values
+        out[torch.from_numpy(real_frames(self.lengths, out.shape[1]))] = self.values
         return out
 
     def runs(self) -> Iterator[tuple[slice, "Sequences"]]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from heads import danger
 from heads.labels import class_indexes
-from heads.ragged import any_by_row, by_row, padded
+from heads.ragged import any_by_row, by_row, count_by_row, padded, real_frames
 from heads.rows import Array, Arrays, ColumnError, Problems, RowSummary
 from heads.sequences import Sequences, column_of, list_lengths, per_frame, tensor_to_lists, to_lists
 from heads.specs.base import BAND, MAX_CLASSES, MAX_WIDTH, HeadSpec, Tensors
@@ -118,7 +118,7 @@ class DangerSpec(HeadSpec):
         return list_lengths(column_of(table, VALID), VALID)
 
     def _valid_counts(self, table: pa.Table) -> Array:
-        return by_row(np.add, _valid(table).astype(np.int64), self.frame_counts(table), 0)
+        return count_by_row(_valid(table), self.frame_counts(table))
 
     def inputs(self, table: pa.Table) -> Arrays:
         return {VALID: padded(_valid(table), self.frame_counts(table))}
@@ -187,7 +187,7 @@ class DangerSpec(HeadSpec):
         return danger.loss_sums(logits, targets["danger"], targets[VALID], targets["hazard"])
 
     def loss_counts(self, targets: Targets) -> Array:
-        frames = by_row(np.add, targets.frames[VALID].astype(np.int64), targets.lengths, 0)
+        frames = count_by_row(targets.frames[VALID], targets.lengths)
         return danger.loss_counts(torch.from_numpy(frames), torch.from_numpy(targets["hazard"])).numpy()
 
     def review(self, train: Targets, val: Targets) -> list[str]:
@@ -218,7 +218,7 @@ class DangerSpec(HeadSpec):
 
     def output_columns(self, logits: Tensors, table: pa.Table) -> dict[str, pa.Array]:
         frames, lengths = logits["per_frame_logits"].sigmoid().numpy(), self.frame_counts(table)
-        inside = np.arange(frames.shape[1]) < lengths[:, None]
+        inside = real_frames(lengths, frames.shape[1])
         columns = self.verdicts(logits)
         columns["frame_danger"] = to_lists(frames[inside], lengths, _valid(table))
         if "hazard_logits" in logits:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 import xxhash
 
-from heads.ragged import is_uniform
+from heads.ragged import is_uniform, real_frames
 from heads.rows import Array, Rows
 from heads.specs import HeadSpec
 from pipelines.data.cache import Cache
@@ -28,7 +28,7 @@ def layout_of(spec: HeadSpec, backbone: str | None) -> Layout:
 def unpadded_bytes(rows: Rows) -> Array:
     features = rows.features
     if rows.lengths is not None and not is_uniform(rows.lengths):
-        features = features[torch.from_numpy(np.arange(features.shape[1]) < rows.lengths[:, None])]
+        features = features[torch.from_numpy(real_frames(rows.lengths, features.shape[1]))]
     return features.contiguous().view(-1).view(torch.uint8).numpy()
 
 
