@@ -21,7 +21,7 @@ from benchmarks import inputs
 from benchmarks.inputs import WORK
 from benchmarks.measure import Measured, measure
 from benchmarks.peers.common import BATCH, EPOCHS, ROW_SHAPES
-from heads.precision import has_bf16
+from heads.compute.precision import has_bf16
 
 RISKHEADS = [sys.executable, "-m", "pipelines"]
 PEERS = {"Ray": "textbook_ray", "loop": "loop", "Daft": "with_daft"}

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from pipelines.base.storage import Location
-from pipelines.data.discovery import discover
-from pipelines.data.read_options import ReadOptions
-from pipelines.data.reader import Reader
-from pipelines.data.specs import make_spec
-from pipelines.stages import drift
-from pipelines.workers.signature import NAMES, signature
+from pipelines.drift import reference as drift
+from pipelines.drift.feature_stats import NAMES, feature_stats
+from pipelines.features.discovery import discover
+from pipelines.features.read_options import ReadOptions
+from pipelines.features.reader import Reader
+from pipelines.features.specs import make_spec
+from pipelines.storage.location import Location
 
 TRIALS = 300
 SPEC = make_spec("probability", {})
@@ -27,13 +27,13 @@ CHANGES = {
 
 
 def sample(features: torch.Tensor) -> tuple[pa.Table, np.ndarray]:
-    return pa.table(list(signature(SPEC, features, {}).numpy().T), NAMES), np.arange(len(features))
+    return pa.table(list(feature_stats(SPEC, features, {}).numpy().T), NAMES), np.arange(len(features))
 
 
 def main() -> None:
     reader = Reader(SPEC, ReadOptions())
-    parts = discover([Location.of(sys.argv[1])]).parts
-    features = torch.cat([rows.features for part in parts for rows in reader.rows(part)])
+    shards = discover([Location.of(sys.argv[1])]).shards
+    features = torch.cat([rows.features for shard in shards for rows in reader.rows(shard)])
     torch.manual_seed(0)
     for name, change in CHANGES.items():
         for rows in (30, 300, len(features) // 2):

@@ -14,20 +14,20 @@ import torch
 
 from benchmarks import inputs
 from benchmarks.peers.common import BATCH, ROW_SHAPES, Job, values
+from heads.compute.precision import Compute, has_bf16
 from heads.model import Model
-from heads.precision import Compute, has_bf16
-from heads.targets import Targets
-from pipelines.base.config import TrainSettings
-from pipelines.base.storage import Location
-from pipelines.data.cache_file import CacheFile
-from pipelines.data.discovery import discover
-from pipelines.data.specs import make_spec
-from pipelines.workers.checkpoint import RunFolder
-from pipelines.workers.device import claim_device
-from pipelines.workers.feature_reads import RowGroup, fetch
-from pipelines.workers.feed import Split
-from pipelines.workers.part_scorer import PartScorer, ScoreOptions
-from pipelines.workers.train_loop import TrainJob, TrainLoop
+from heads.rows.targets import Targets
+from pipelines.features.cache.data_file import CacheFile
+from pipelines.features.discovery import discover
+from pipelines.features.specs import make_spec
+from pipelines.runtime.device import claim_device
+from pipelines.scoring.worker import ScoreOptions, ShardScorer
+from pipelines.storage.location import Location
+from pipelines.training.checkpoint import RunFolder
+from pipelines.training.feature_reads import RowGroup, fetch
+from pipelines.training.feed import Split
+from pipelines.training.loop import TrainJob, TrainLoop
+from pipelines.training.settings import TrainSettings
 
 FRAMES, WIDTH = ROW_SHAPES["danger"]
 SPEC = make_spec("danger", {"in_dim": WIDTH})
@@ -63,16 +63,16 @@ def plain_loop(action: str, rows: int, device: torch.device) -> float:
 
 def our_training(cache: Location, rows: int, device: torch.device, scratch: Location) -> float:
     groups, sizes = [], []
-    for part in discover([cache]).parts:
-        with CacheFile(part.file) as file:
-            for index, _, size in file.groups(part):
-                groups.append(RowGroup(part.file, index, file.encoding))
+    for shard in discover([cache]).shards:
+        with CacheFile(shard.file) as file:
+            for index, _, size in file.groups(shard):
+                groups.append(RowGroup(shard.file, index, file.encoding))
                 sizes.append(size)
     lengths = np.full(rows, FRAMES)
     frames = {"valid_frames": np.ones(rows * FRAMES, bool), "danger": np.zeros(rows * FRAMES, np.float32)}
     targets = Targets({"hazard": np.full(rows, -1)}, np.ones(rows, bool), frames, lengths)
     places = np.repeat(np.arange(len(groups)), sizes), np.concatenate([np.arange(size) for size in sizes])
-    train = Split(groups, *places, lengths, targets, np.ones(rows, np.float32), SPEC.loss_counts(targets))
+    train = Split(groups, *places, lengths, targets, np.ones(rows, np.float32), SPEC.task.loss_counts(targets))
     none = np.empty(0, int)
     nothing = Split([], none, none, none, targets.take(none), train.weights[:0], train.counts[:0])
     job = TrainJob(SPEC, TrainSettings(), 3, BATCH, train, nothing, RunFolder(scratch))
@@ -92,13 +92,13 @@ def main() -> None:
     frames, weights = host.to(device, copy=True), torch.randn(1024, WIDTH, dtype=compute.dtype, device=device)
     products = rate(BATCH, lambda: frames @ weights.T, device, 10)
     with tempfile.TemporaryDirectory() as folder:
-        scorer = PartScorer(Model(SPEC, SPEC.build().state_dict()), "", ScoreOptions(), Location(folder))
+        scorer = ShardScorer(Model(SPEC, SPEC.task.build().state_dict()), "", ScoreOptions(), Location(folder))
         figures = {
             "ceiling: copy to the device": rate(BATCH, lambda: frames.copy_(host, non_blocking=True), device, 10),
             "ceiling: wide products, scoring": products,
             "ceiling: wide products, training": products / 2,
             "score: plain loop": plain_loop("score", rows, device),
-            "score: one riskheads worker": rate(rows, lambda: scorer.run(discover([cache]).parts, device), device),
+            "score: one riskheads worker": rate(rows, lambda: scorer.run(discover([cache]).shards, device), device),
             "train: plain loop": plain_loop("train", rows, device),
             "train: riskheads, third epoch": our_training(cache, rows, device, Location(folder)),
         }

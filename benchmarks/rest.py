@@ -20,12 +20,12 @@ from benchmarks.compare import RISKHEADS, prepare_workspace
 from benchmarks.inputs import WORK
 from benchmarks.measure import Measured, measure
 from heads import DangerHead
-from heads.sequences import tensor_to_lists
+from heads.rows.sequences import tensor_to_lists
 from pipelines import CacheWriter
-from pipelines.base.storage import Location
-from pipelines.data.discovery import discover
-from pipelines.data.part import pack
-from pipelines.stages.score_store import TASK_BYTES
+from pipelines.features.discovery import discover
+from pipelines.scoring.store import TASK_BYTES
+from pipelines.storage.location import Location
+from pipelines.storage.shard import pack
 
 SCRATCH = WORK / "scratch"
 Timings = Iterator[tuple[str, Measured]]
@@ -119,7 +119,7 @@ def planning() -> Timings:
 
 def plan(folder: str) -> None:
     data = discover([Location.of(folder)])
-    print(data.digest, len(pack(data.parts, TASK_BYTES)))
+    print(data.digest, len(pack(data.shards, TASK_BYTES)))
 
 
 def odd_shapes() -> Timings:

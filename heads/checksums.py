@@ -25,14 +25,14 @@ def _checksum_of(record: Mapping[str, Any]) -> str:
     return checksum(json.dumps(record, sort_keys=True).encode())
 
 
-def sealed(record: Mapping[str, Any], version: int, indent: int | None = None) -> bytes:
+def encode_record(record: Mapping[str, Any], version: int, indent: int | None = None) -> bytes:
     """JSON that carries its format version and its own checksum."""
     stamped = {VERSION: version, **record}
     return json.dumps(stamped | {CHECKSUM: _checksum_of(stamped)}, indent=indent).encode()
 
 
-def unsealed(content: bytes, known_version: int) -> dict[str, Any]:
-    """What `sealed` was given, with its version. Records of version 1 may have no checksum."""
+def decode_record(content: bytes, known_version: int) -> dict[str, Any]:
+    """What `encode_record` was given, with its version. Records of version 1 may have no checksum."""
     try:
         record = json.loads(content)
     except ValueError as error:

@@ -7,8 +7,9 @@ from typing import Self
 import safetensors.torch
 from torch import Tensor, nn
 
-from heads.checksums import VERSION, DamagedError, UnknownFormatError, checksum, sealed, unsealed
-from heads.specs import SPECS, HeadSpec
+from heads.catalog import HEADS
+from heads.checksums import VERSION, DamagedError, UnknownFormatError, checksum, decode_record, encode_record
+from heads.spec import HeadSpec
 
 FORMAT_VERSION = 2
 WEIGHTS_FILE = "weights.safetensors"
@@ -23,7 +24,7 @@ class Model:
 
     def head(self) -> nn.Module:
         """The head with these weights, loaded strictly, in eval mode."""
-        head = self.spec.build()
+        head = self.spec.task.build()
         head.load_state_dict(self.weights)
         return head.eval()
 
@@ -34,23 +35,23 @@ class Model:
         weights = safetensors.torch.save(self.weights)
         card = {
             "head": self.spec.kind,
-            "options": self.spec.model_dump(mode="json"),
+            "options": self.spec.settings(),
             "backbone": self.backbone,
             "weights_checksum": checksum(weights),
         }
-        (folder / CARD_FILE).write_bytes(sealed(card, FORMAT_VERSION, indent=2))
+        (folder / CARD_FILE).write_bytes(encode_record(card, FORMAT_VERSION, indent=2))
         (folder / WEIGHTS_FILE).write_bytes(weights)
 
     @classmethod
     def load(cls, folder: Path | str) -> Self:
         try:
-            card = unsealed(Path(folder, CARD_FILE).read_bytes(), FORMAT_VERSION)
+            card = decode_record(Path(folder, CARD_FILE).read_bytes(), FORMAT_VERSION)
         except DamagedError as error:
             raise DamagedError(f"{CARD_FILE} is damaged: {error}") from error
-        if card["head"] not in SPECS:
+        if card["head"] not in HEADS:
             raise UnknownFormatError(f"it is a {card['head']} head, which this release does not have")
         weights = Path(folder, WEIGHTS_FILE).read_bytes()
         if card[VERSION] > 1 and checksum(weights) != card["weights_checksum"]:
             raise DamagedError(f"{WEIGHTS_FILE} fails its checksum")
-        spec = SPECS[card["head"]].model_validate(card["options"])
+        spec = HEADS[card["head"]].spec(card["options"])
         return cls(spec, safetensors.torch.load(weights), card["backbone"])

@@ -8,12 +8,13 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from heads.columns import feature_sequences, names_like, to_column
+from heads.compute.guard import PrecisionGuard
+from heads.compute.precision import Compute, Precision
+from heads.decoding import decode
 from heads.model import Model
-from heads.precision import Compute, Precision
-from heads.precision_guard import PrecisionGuard
 from heads.rows import REASON, Array, ColumnError, Rows
-from heads.sequences import tensor_to_lists
+from heads.rows.conversion import feature_sequences, names_like, to_column
+from heads.rows.sequences import tensor_to_lists
 
 OVERFLOW = "features too large: the score overflowed"
 
@@ -26,8 +27,8 @@ class _FrozenHead:
         compute = self.compute
         uploaded = {name: compute.upload(values) for name, values in inputs.items()}
         with compute.autocast():
-            logits = self._spec.logits(self._head, compute.upload(features).to(compute.dtype), uploaded)
-        return {name: value for name, value in logits.items() if summary or name != self._spec.summary_output}
+            logits = self._spec.task.logits(self._head, compute.upload(features).to(compute.dtype), uploaded)
+        return {name: value for name, value in logits.items() if summary or name != self._spec.task.summary_output}
 
 
 class Scorer:
@@ -49,13 +50,13 @@ class Scorer:
     @torch.inference_mode()
     def start(self, rows: Rows) -> dict[str, Tensor]:
         """Compute logits. On a GPU this returns while they are still being computed."""
-        inputs = {name: torch.from_numpy(values) for name, values in self.spec.inputs(rows.table).items()}
+        inputs = {name: torch.from_numpy(values) for name, values in self.spec.inputs.arrays(rows.table).items()}
         if (head := self._head) is not self._exact:
             self._measure_error(head, rows.features, inputs)
         return self._head.logits(rows.features, inputs, self._summary)
 
     def _measure_error(self, narrow: _FrozenHead, features: Tensor, inputs: Mapping[str, Tensor]) -> None:
-        sizes = torch.linalg.vector_norm(self.spec.typical_vector(features, inputs), dim=1).numpy()
+        sizes = torch.linalg.vector_norm(self.spec.inputs.typical_vector(features, inputs), dim=1).numpy()
         if len(picked := self._guard.rows_to_measure(sizes)):
             sample = features[picked], {name: values[picked] for name, values in inputs.items()}
             self._guard.judge(narrow.logits(*sample), self._exact.logits(*sample), sizes[picked])
@@ -65,8 +66,8 @@ class Scorer:
     def finish(self, rows: Rows, logits: Mapping[str, Tensor]) -> tuple[pa.Table, Array]:
         """The score columns, and which rows came out finite."""
         logits = {name: value.float().cpu() for name, value in logits.items()}
-        columns = self.spec.output_columns(logits, rows.table)
-        if (name := self.spec.summary_output) in logits:
+        columns = self.spec.bands.output_columns(logits, rows.table)
+        if (name := self.spec.task.summary_output) in logits:
             columns[name] = tensor_to_lists(logits[name].numpy())
         finite = [value.reshape(len(value), -1).isfinite().all(1) for value in logits.values()]
         return pa.table(columns), torch.stack(finite).all(0).numpy()
@@ -74,25 +75,25 @@ class Scorer:
     def score_columns(self, /, **theirs: Any) -> pa.Table:
         """Score rows held in memory, a column to each argument. A bad row raises ColumnError."""
         spec, columns = self.spec, self._under_our_names(theirs)
-        feature = next((name for name in spec.feature_columns if name in columns), None)
+        feature = next((name for name in spec.columns.features if name in columns), None)
         if theirs and feature is None:
-            raise ColumnError(f"expected {' or '.join(spec.feature_columns)}; got {', '.join(theirs)}")
+            raise ColumnError(f"expected {' or '.join(spec.columns.features)}; got {', '.join(theirs)}")
         if feature is None or not len(columns[feature]):
             return self._no_scores()
-        sequences = feature_sequences(feature, columns[feature], spec.feature_columns[feature])
+        sequences = feature_sequences(feature, columns[feature], spec.columns.features[feature])
         if sequences.width != spec.width:
             raise ColumnError(f"{feature} is {sequences.width} wide; this model takes {spec.width}")
-        given = {name: to_column(name, values) for name, values in columns.items() if name not in spec.feature_columns}
+        given = {name: to_column(name, values) for name, values in columns.items() if name not in spec.columns.features}
         if uneven := [name for name, values in given.items() if len(values) != len(sequences.lengths)]:
             raise ColumnError(f"{uneven[0]} has {len(given[uneven[0]])} entries for {len(sequences.lengths)} rows")
-        table = pa.table({spec.id_column: np.arange(len(sequences.lengths))} | given)
-        scores = pa.concat_tables(map(self._score_or_raise, spec.decode(table, feature, sequences)))
-        keys = {name: given[name] for name in spec.key_columns(list(given)) if name in given}
+        table = pa.table({spec.columns.id: np.arange(len(sequences.lengths))} | given)
+        scores = pa.concat_tables(map(self._score_or_raise, decode(spec, table, feature, sequences)))
+        keys = {name: given[name] for name in spec.columns.key(list(given)) if name in given}
         return pa.table(keys | dict(zip(scores.column_names, scores.columns, strict=True)))
 
     def _under_our_names(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
         spec, columns = self.spec, {}
-        for ours in filter(None, (spec.id_column, spec.date_column, *spec.feature_columns, *spec.input_columns)):
+        for ours in filter(None, (spec.columns.id, spec.columns.date, *spec.columns.features, *spec.columns.inputs)):
             found = names_like(ours, theirs)
             if len(found) > 1:
                 raise ColumnError(f"both {found[0]} and {found[1]} could be {ours}; give one")
@@ -101,7 +102,7 @@ class Scorer:
         return columns
 
     def _score_or_raise(self, rows: Rows) -> pa.Table:
-        id_column = self.spec.id_column
+        id_column = self.spec.columns.id
         if rows.rejected:
             raise ColumnError(f"row {rows.rejected[id_column][0]}: {rows.rejected[REASON][0]}")
         scores, finite = self.finish(rows, self.start(rows))
@@ -112,7 +113,8 @@ class Scorer:
     def _no_scores(self) -> pa.Table:
         """The columns, found by scoring one row of zeros."""
         spec = self.spec.updated(trained_with=())
-        feature, axes = spec.cached_feature()
+        feature = spec.columns.cached_feature
+        axes = spec.columns.features[feature]
         sequences = feature_sequences(feature, torch.zeros(*[1] * axes, spec.width or 0), axes)
-        [rows] = spec.decode(pa.table({spec.id_column: [0]}), feature, sequences)
+        [rows] = decode(spec, pa.table({spec.columns.id: [0]}), feature, sequences)
         return self.finish(rows, self.start(rows))[0][:0]

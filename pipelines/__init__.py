@@ -4,14 +4,14 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pipelines.base.errors import DataError, RiskheadsError, UsageError
-    from pipelines.data.cache_writer import CacheWriter
+    from pipelines.features.cache.writer import CacheWriter
 
 __all__ = ["CacheWriter", "DataError", "RiskheadsError", "UsageError"]
 
 
 def __getattr__(name: str) -> object:
     if name == "CacheWriter":
-        from pipelines.data.cache_writer import CacheWriter
+        from pipelines.features.cache.writer import CacheWriter
 
         return CacheWriter
     if name in __all__:

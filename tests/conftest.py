@@ -5,11 +5,13 @@ import pytest
 import torch
 from hypothesis import settings
 
-from pipelines.stages import training
-from pipelines.stages.session import Session
-from pipelines.workers.feature_reads import fetch
-from pipelines.workers.train_loop import TrainLoop
+from pipelines.session import Session
+from pipelines.training import driver as training
+from pipelines.training.feature_reads import fetch
+from pipelines.training.loop import TrainLoop
 from tests.support import at
+
+pytest_plugins = ["tests.servers"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.register_profile("thorough", deadline=None, max_examples=600, database=None)

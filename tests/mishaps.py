@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from pipelines.base.storage import Location
+from pipelines.storage.location import Location
 
 
 @contextmanager

@@ -13,16 +13,19 @@ import pyarrow.parquet as pq
 import safetensors.torch
 import torch
 
-from heads.sequences import tensor_to_lists
-from pipelines.base.model_ref import ModelRef
-from pipelines.base.storage import Location
-from pipelines.data.compatibility import fit_to_data
-from pipelines.data.discovery import discover
-from pipelines.data.read_options import ReadOptions
-from pipelines.data.reader import Reader
-from pipelines.data.specs import make_spec
-from pipelines.stages import forgetting, importing, registering, scoring
-from pipelines.workers.part_scorer import ScoreOptions
+from heads.rows.sequences import tensor_to_lists
+from pipelines.adoption import driver as registering
+from pipelines.features.compatibility import fit_to_data
+from pipelines.features.discovery import discover
+from pipelines.features.read_options import ReadOptions
+from pipelines.features.reader import Reader
+from pipelines.features.specs import make_spec
+from pipelines.importing import driver as importing
+from pipelines.importing import forgetting
+from pipelines.registry.model_ref import ModelRef
+from pipelines.scoring import driver as scoring
+from pipelines.scoring.worker import ScoreOptions
+from pipelines.storage.location import Location
 
 ROOT = Path(__file__).parents[1]
 WIDTH = 16
@@ -91,12 +94,12 @@ def read(head, path, **options):
     """Every accepted row's other columns and features, and every rejected row's reason by id."""
     data, read_options = discover([at(path)]), ReadOptions(**options)
     spec, _ = fit_to_data(make_spec(head, {}), data, read_options)
-    batches = [rows for part in data.parts for rows in Reader(spec, read_options).rows(part)]
+    batches = [rows for shard in data.shards for rows in Reader(spec, read_options).rows(shard)]
     rejected = [row for rows in batches if rows.rejected for row in rows.rejected.to_pylist()]
     table = pa.concat_tables((rows.table for rows in batches), promote_options="permissive")
     features = [rows.features for rows in batches if len(rows.table)]
     features = torch.cat(features) if len({some.shape[1:] for some in features}) == 1 else features
-    return table, features, {row[spec.id_column]: row["reason"] for row in rejected}
+    return table, features, {row[spec.columns.id]: row["reason"] for row in rejected}
 
 
 def import_(session, head, source, cache, dtype=None, head_options=None, on_overwrite=None, **options):
@@ -112,7 +115,7 @@ def forget(cache, *sources):
 def random_weights(head, seed=0, width=WIDTH, **options):
     torch.manual_seed(seed)
     small = {"hidden": 16} if head == "danger" else {"mlp_hidden": 8}
-    return make_spec(head, small | options).with_width(width).build().state_dict()
+    return make_spec(head, small | options).with_width(width).task.build().state_dict()
 
 
 def knowing_weights(strength):

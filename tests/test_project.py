@@ -11,11 +11,11 @@ import pytest
 import typer.main
 import yaml
 
-from heads.specs import SPECS
-from pipelines.base.config import TrainSettings, train_config
+from heads.catalog import HEADS
 from pipelines.cli.main import app
-from pipelines.jobs import demo
-from pipelines.jobs.nightly_config import ModelNight, NightlyConfig, Retrain
+from pipelines.demo import driver as demo
+from pipelines.nightly.config import ModelNight, NightlyConfig, Retrain
+from pipelines.training.settings import TrainSettings, train_config
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,16 +65,11 @@ def test_documented_configs_load(tmp_path):
 
 
 def test_every_setting_is_documented():
-    sections = [
-        ("train.", TrainSettings),
-        ("", ModelNight),
-        ("retrain.", Retrain),
-        *(("head.", spec) for spec in SPECS.values()),
-    ]
+    sections = {"train.": TrainSettings, "": ModelNight, "retrain.": Retrain}
+    keys = [prefix + name for prefix, model in sections.items() for name in model.model_fields]
+    keys += [f"head.{name}" for head in HEADS.values() for name in head.setting_names()]
     page = (ROOT / "docs/configuration.md").read_text()
-    assert [
-        key for prefix, model in sections for name in model.model_fields if f"`{(key := prefix + name)}" not in page
-    ] == []
+    assert [key for key in keys if f"`{key}" not in page] == []
 
 
 def test_the_python_snippets_run(tmp_path, monkeypatch):

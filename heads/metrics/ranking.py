@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from sklearn import metrics
 
 from heads.metrics.bootstrap import Chart, Metric, Resamples, ratio
 from heads.rows import Array
@@ -40,7 +39,9 @@ class Ranking:
 
     @cached_property
     def _roc(self) -> tuple[Array, Array]:
-        false_rate, true_rate, _ = metrics.roc_curve(self.positive, self.scores, drop_intermediate=False)
+        from sklearn.metrics import roc_curve  # scoring must not pay for importing it
+
+        false_rate, true_rate, _ = roc_curve(self.positive, self.scores, drop_intermediate=False)
         return false_rate, true_rate
 
     @property
@@ -56,18 +57,22 @@ class Ranking:
         return Metric(title, (draws - draws[0] + exact()).clip(0, 1), baseline)
 
     def auroc(self, title: str) -> Metric:
+        from sklearn.metrics import auc
+
         def spread(true: Array, false: Array) -> Array:
             return ratio(np.asarray(np.trapezoid(true, false)), true[:, -1] * false[:, -1])
 
-        return self._metric(title, lambda: metrics.auc(*self._roc), spread, 0.5)
+        return self._metric(title, lambda: auc(*self._roc), spread, 0.5)
 
     def average_precision(self, title: str) -> Metric:
+        from sklearn.metrics import average_precision_score
+
         def spread(true: Array, false: Array) -> Array:
             precision = true / np.maximum(true + false, 1)
             return ratio((np.diff(true) * precision[:, 1:]).sum(1), true[:, -1])
 
         def exact() -> float:
-            return float(metrics.average_precision_score(self.positive, self.scores))
+            return float(average_precision_score(self.positive, self.scores))
 
         return self._metric(title, exact, spread, self._prevalence)
 

@@ -1,1 +1,1 @@
-"""Errors, storage, settings and progress: what every other layer stands on."""
+"""Errors, settings, results and progress: what every other folder stands on."""

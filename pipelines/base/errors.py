@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from pipelines.base.redaction import redact as redact
+from pipelines.base.redaction import redact
 
 
 class RiskheadsError(Exception):
@@ -39,7 +39,7 @@ def explain(error: BaseException) -> RiskheadsError | None:
     return None
 
 
-def gist(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
     """The start of a library's message. Redacted first, since half a URL is no longer known for one."""
     return redact(str(error)).strip().partition("\n")[0][:400]
 

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from pipelines.base.config import Workers
-from pipelines.base.model_ref import ModelRef
-from pipelines.base.storage import Location
 from pipelines.cli import options as o
 from pipelines.cli.terminal import Result, Terminal
+from pipelines.registry.model_ref import ModelRef
+from pipelines.runtime.workers import Workers
+from pipelines.storage.location import Location
 
 
 def import_(
@@ -27,9 +27,9 @@ def import_(
 ) -> Result:
     """Check features and add them to a cache."""
     session = terminal.session()
-    from pipelines.data.read_options import torch_dtype
-    from pipelines.data.specs import make_spec
-    from pipelines.stages.importing import ImportRequest, import_sources
+    from pipelines.features.read_options import torch_dtype
+    from pipelines.features.specs import make_spec
+    from pipelines.importing.driver import ImportRequest, import_sources
 
     spec, places = make_spec(head, o.head_options(overrides)), [Location.of(source) for source in sources]
     read, count = reading.options(), Workers.parse(workers)
@@ -45,7 +45,7 @@ def forget(
     ],
 ) -> Result:
     """Take sources out of a cache. No import brings the same rows back."""
-    from pipelines.stages.forgetting import forget
+    from pipelines.importing.forgetting import forget
 
     return forget(Location.of(cache), source)
 
@@ -61,7 +61,7 @@ def inspect(
 ) -> Result:
     """Read every row, and show counts, shapes, dtypes, label balance and problems."""
     session = terminal.session()
-    from pipelines.stages.inspecting import inspect
+    from pipelines.inspection.driver import inspect
 
     read = o.Reading(shape=shape, column=column, max_rejects=1, timezone=timezone).options()
     return inspect(session, Location.of(data), head, o.head_options(overrides), read)
@@ -83,12 +83,12 @@ def score(
 ) -> Result:
     """Score whatever is new, and publish the whole result."""
     session = terminal.session()
-    from pipelines.stages.output import place_in_line
-    from pipelines.stages.scoring import ScoreRequest, score
-    from pipelines.workers.part_scorer import ScoreOptions
+    from pipelines.scoring.driver import ScoreRequest, score
+    from pipelines.scoring.output import sequence_number
+    from pipelines.scoring.worker import ScoreOptions
 
     options = ScoreOptions(precision, tuple(dict.fromkeys(keep or ())), summary, reading.options())
     places, count = (Location.of(data), Location.of(to)), Workers.parse(workers)
     request = ScoreRequest(*places, options, rescore, count, on_drift, accept_drift)
-    started = place_in_line(session.workspace, request.out)
+    started = sequence_number(session.workspace, request.out)
     return score(session, session.registry.resolve(ModelRef.parse(model)), request, started)

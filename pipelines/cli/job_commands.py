@@ -6,17 +6,17 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from pipelines.base.storage import Location
 from pipelines.cli import options as o
 from pipelines.cli import show
 from pipelines.cli.terminal import Result, Terminal
+from pipelines.storage.location import Location
 
 
 def demo(terminal: Terminal, folder: Annotated[str, Argument(metavar="DIR")] = "riskheads-demo") -> Result:
     """Run both heads on generated data, from import to scores and a report."""
     root = Location.of(folder)
     session = terminal.session(root / "workspace", embedded=True)
-    from pipelines.jobs.demo import demo
+    from pipelines.demo.driver import demo
 
     return demo(session, root)
 
@@ -32,11 +32,11 @@ def nightly(
     accept_drift: o.AcceptDrift = False,
 ) -> Result:
     """Import, retrain, promote, score and publish, for every model in CONFIG."""
-    from pipelines.jobs.nightly_config import NightlyConfig, parse_date, today
+    from pipelines.nightly.config import NightlyConfig, parse_date, today
 
     settings, night = NightlyConfig.read(config), parse_date(date) if date else today()
     session = terminal.session(Location.of(settings.workspace, config.parent) if settings.workspace else None)
-    from pipelines.jobs.nightly import nightly
+    from pipelines.nightly.driver import nightly
 
     return nightly(session, settings, config.parent, night, replace, dry_run, accept_drift)
 
@@ -62,7 +62,7 @@ def submit(
     repeats = bool(given.get("replace") or given.get("dry_run") or given.get("accept_drift"))
 
     def run() -> Result:
-        from pipelines.jobs.submit import Command, submit
+        from pipelines.submission.driver import Command, submit
 
         return submit(address, Command(line, config, paths, given.get("date"), repeats), detach)
 

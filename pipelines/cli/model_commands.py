@@ -4,12 +4,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pipelines.base.config import Workers, train_config
 from pipelines.base.errors import UsageError
-from pipelines.base.model_ref import CHALLENGER, ModelRef, checked_name
-from pipelines.base.storage import Location
 from pipelines.cli import options as o
 from pipelines.cli.terminal import Result, Terminal
+from pipelines.registry.model_ref import CHALLENGER, ModelRef, checked_name
+from pipelines.runtime.workers import Workers
+from pipelines.storage.location import Location
+from pipelines.training.settings import train_config
 
 
 def _optional(path: str | None) -> Location | None:
@@ -30,9 +31,9 @@ def train(
 ) -> Result:
     """Train a head, and register it as NAME@challenger."""
     settings, count, session = train_config(config, overrides or []), Workers.parse(workers), terminal.session()
-    from pipelines.data.specs import make_spec
-    from pipelines.stages.training import train
-    from pipelines.stages.training_plan import TrainRequest
+    from pipelines.features.specs import make_spec
+    from pipelines.training.driver import train
+    from pipelines.training.plan import TrainRequest
 
     spec, places = make_spec(head, settings.head), (Location.of(data), _optional(val), _optional(labels))
     return train(session, TrainRequest(name, spec, settings.train, *places, count, reading.options()))
@@ -54,7 +55,7 @@ def register(
 ) -> Result:
     """Adopt weights that you already have, as NAME@challenger."""
     session = terminal.session()
-    from pipelines.stages.registering import register
+    from pipelines.adoption.driver import register
 
     options, read = o.head_options(overrides), o.Reading(shape=shape, column=column, timezone=timezone).options()
     return register(session, head, Location.of(weights), name, backbone, options, _optional(trained_on), read)
@@ -77,8 +78,8 @@ def evaluate(
     """Measure a model on labelled rows that it has not seen, and write a report."""
     session = terminal.session()
     from heads.metrics.bootstrap import MetricOptions
-    from pipelines.stages.evaluating import EvaluateRequest, evaluate
-    from pipelines.workers.part_scorer import ScoreOptions
+    from pipelines.evaluation.driver import EvaluateRequest, evaluate
+    from pipelines.scoring.worker import ScoreOptions
 
     options = ScoreOptions(precision, read=reading.options())
     metrics = MetricOptions(top_k=top_k, false_alarm_rate=false_alarm_rate)
@@ -106,9 +107,9 @@ def promote(
             "promote takes either --on DATA or --force.", "--on compares the model with the champion first."
         )
     session = terminal.session()
-    from pipelines.stages.evaluating import EvaluateRequest
-    from pipelines.stages.promoting import promote
-    from pipelines.workers.part_scorer import ScoreOptions
+    from pipelines.evaluation.driver import EvaluateRequest
+    from pipelines.promotion.promoting import promote
+    from pipelines.scoring.worker import ScoreOptions
 
     request = None
     if on is not None:
@@ -127,7 +128,7 @@ def rollback(
 ) -> Result:
     """Restore an earlier champion, and suspend nightly promotion."""
     session = terminal.session()
-    from pipelines.stages.promoting import rollback
+    from pipelines.promotion.promoting import rollback
 
     target = None if to is None else ModelRef.parse(f"{checked_name(name)}/{to}" if to.isdigit() else to)
     return rollback(session, checked_name(name), target)
@@ -136,6 +137,6 @@ def rollback(
 def models(terminal: Terminal, name: Annotated[str | None, Argument(metavar="NAME")] = None) -> Result:
     """List versions, aliases, metrics and promotions."""
     session = terminal.session()
-    from pipelines.stages.promoting import list_models
+    from pipelines.promotion.promoting import list_models
 
     return list_models(session, name and checked_name(name))

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from pipelines.base.config import MAX_REJECTS, split_pairs, train_config
+from pipelines.base.settings import MAX_REJECTS, split_pairs
+from pipelines.training.settings import train_config
 
 if TYPE_CHECKING:
-    from pipelines.data.read_options import ReadOptions
+    from pipelines.features.read_options import ReadOptions
 
 # Parameters with these metavars are places that a cluster has to see; `submit` checks them.
 PLACES = ("DATA", "SOURCE...", "CACHE", "OUT", "TABLE", "WEIGHTS", "DIR")
@@ -65,7 +66,7 @@ class Reading:
     timezone: Timezone = None
 
     def options(self) -> "ReadOptions":
-        from pipelines.data.read_options import ReadOptions
+        from pipelines.features.read_options import ReadOptions
 
         return ReadOptions.parse(
             split_pairs(self.column or [], "--column"), self.shape, self.backbone, self.max_rejects, self.timezone

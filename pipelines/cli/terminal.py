@@ -17,14 +17,14 @@ from rich.console import Console
 from pipelines.base import progress
 from pipelines.base.errors import RiskheadsError, explain
 from pipelines.base.redaction import redact, redact_file, redact_urls
-from pipelines.base.storage import Location
 from pipelines.base.text import printable
-from pipelines.base.workspace import Workspace
 from pipelines.cli import interrupts
 from pipelines.cli.interrupts import INTERRUPTED
+from pipelines.storage.location import Location
+from pipelines.storage.workspace import Workspace
 
 if TYPE_CHECKING:
-    from pipelines.stages.session import Session
+    from pipelines.session import Session
 
 Result = dict[str, Any]
 Display = Callable[[Console, Result], None]
@@ -39,7 +39,7 @@ class Terminal:
 
     def session(self, preferred: Location | None = None, embedded: bool = False) -> "Session":
         """Open until the command ends. Its workspace is --workspace, else `preferred`, else the usual one."""
-        from pipelines.stages.session import Session
+        from pipelines.session import Session
 
         named = self._workspace or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads"
         workspace = preferred if preferred and not self._workspace else Location.of(named)

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from pipelines.base.errors import RiskheadsError, UsageError, gist
+from pipelines.base.errors import RiskheadsError, UsageError, first_line
 from pipelines.base.redaction import has_credentials, redact, redact_urls
 from tests.support import at
 
@@ -30,7 +30,7 @@ def test_credentials_in_a_url(url, shown):
 
 
 def test_a_message_is_not_cut_short_inside_a_secret():
-    assert gist(OSError(f"http://me:{'SECRET' * 100}@host failed\nmore")) == "http://***@host failed"
+    assert first_line(OSError(f"http://me:{'SECRET' * 100}@host failed\nmore")) == "http://***@host failed"
 
 
 def test_pieces_of_a_url():

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipelines.base.errors import DataError
-from pipelines.base.model_ref import ModelRef
-from pipelines.stages import promoting
-from pipelines.stages.evaluating import EvaluateRequest, evaluate
-from pipelines.stages.session import Session
+from pipelines.evaluation.driver import EvaluateRequest, evaluate
+from pipelines.promotion import promoting
+from pipelines.registry.model_ref import ModelRef
+from pipelines.session import Session
 from tests.support import at, clips, customers, import_, score, write
 
 

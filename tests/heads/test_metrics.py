@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from heads.metrics import probability
 from heads.metrics.bootstrap import MetricOptions, Resamples
 from heads.metrics.ranking import Ranking
+from heads.probability import metrics
 from heads.rows import Problems
-from heads.sequences import tensor_to_lists
-from pipelines.data.specs import make_spec
+from heads.rows.sequences import tensor_to_lists
+from pipelines.features.specs import make_spec
 
 
 @given(st.integers(0, 10_000), st.integers(2, 4))
@@ -18,7 +18,7 @@ def test_probability_figures_are_those_of_scikit_learn(seed, count):
     rng = np.random.default_rng(seed)
     chances, labels = rng.dirichlet(np.ones(count), 120).astype(np.float32), np.arange(120) % count
     names = list("abcd"[:count])
-    found = probability.assess(chances, labels, names, "b", Resamples(np.arange(120) // 6), MetricOptions(top_k=10))
+    found = metrics.assess(chances, labels, names, "b", Resamples(np.arange(120) // 6), MetricOptions(top_k=10))
     value = {name: metric.draws[0] for name, metric in found.metrics.items()}
     assert value["auroc"] == pytest.approx(sk.roc_auc_score(labels == 1, chances[:, 1]))
     assert value["average_precision"] == pytest.approx(sk.average_precision_score(labels == 1, chances[:, 1]))
@@ -63,8 +63,8 @@ def anticipation(score_at, frames=8, start=4.0):
     spec, clip = make_spec("danger", {}), np.array([score_at(seconds) for seconds in last], np.float32)
     table = pa.table({"valid_frames": tensor_to_lists(np.ones(tta.shape, bool)), "tta": tensor_to_lists(tta)})
     scores = pa.table({"danger": clip, "frame_danger": tensor_to_lists(np.repeat(clip[:, None], frames, 1))})
-    targets = spec.targets(table, Problems(len(table)))
-    found = spec.assess(scores, targets, Resamples(np.arange(len(last)) // len(ends)), MetricOptions())
+    targets = spec.labels.targets(table, Problems(len(table)))
+    found = spec.metrics.assess(scores, targets, Resamples(np.arange(len(last)) // len(ends)), MetricOptions())
     return {name: metric.summary(20)["value"] for name, metric in found.metrics.items()}
 
 

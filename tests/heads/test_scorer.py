@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from heads.compute.precision import Compute
 from heads.model import Model
-from heads.precision import Compute
 from heads.rows import ColumnError
 from heads.scorer import Scorer
-from pipelines.data.specs import make_spec
+from pipelines.features.specs import make_spec
 from tests.support import clips, customers, random_weights
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -33,7 +33,7 @@ def test_full_size_scores_stay_within_their_limits(device, precision, worst, mea
 
 def test_bands_start_at_their_cut_offs():
     chances = torch.tensor([0.0, 0.0999, 0.1001, 0.4999, 0.5, 1.0])
-    bands = make_spec("danger", {}).verdicts({"clip_logit": chances.logit()})["band"]
+    bands = make_spec("danger", {}).bands.score_and_band({"clip_logit": chances.logit()})["band"]
     assert bands.to_pylist() == ["silent", "silent", "observe", "observe", "alert", "alert"]
 
 
@@ -57,15 +57,16 @@ def test_the_fitted_temperature_undoes_overconfidence():
     torch.manual_seed(0)
     honest = torch.randn(20_000, 3) * 1.5
     labels = torch.multinomial(honest.softmax(1), 1)[:, 0].numpy()
-    spec = make_spec("probability", {}).calibrated({"logits": honest * 3}, {"label": labels})
-    assert spec.temperature == pytest.approx(3, rel=0.05)
+    fitted = make_spec("probability", {}).bands.fit({"logits": honest * 3}, {"label": labels})
+    assert fitted["temperature"] == pytest.approx(3, rel=0.05)
 
 
 def test_cut_offs_fit_the_false_alarm_rates():
     logits = {"clip_logit": torch.linspace(-4, 4, 1000)}
     rates = {"observe_false_alarms": 0.2, "alert_false_alarms": 0.01}
-    spec = make_spec("danger", rates).calibrated(logits, {"clip_danger": np.zeros(1000)})
-    bands = spec.verdicts(logits)["band"].to_pylist()
+    spec = make_spec("danger", rates)
+    spec = spec.updated(**spec.bands.fit(logits, {"clip_danger": np.zeros(1000)}))
+    bands = spec.bands.score_and_band(logits)["band"].to_pylist()
     assert (bands.count("alert"), bands.count("observe")) == (10, 190)
 
 
@@ -79,7 +80,7 @@ def test_cut_offs_fit_the_false_alarm_rates():
 )
 def test_retraining_inherits_a_given_cut_off_but_no_fitted_one(options, cut_offs):
     heir = make_spec("danger", make_spec("danger", options).inherited())
-    assert (heir.observe_from, heir.alert_from) == cut_offs
+    assert (heir.fitted.observe_from, heir.fitted.alert_from) == cut_offs
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
@@ -88,7 +89,7 @@ def test_onednn_serves_amd_alone_and_gives_the_plain_outputs_and_gradients(monke
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"sse4a": amd})
     spec, frames = make_spec("danger", {"in_dim": 256, "dropout": 0}), torch.randn(4, 8, 256)
-    plain = spec.build()
+    plain = spec.task.build()
     placed = Compute.choose(spec, "fp32").place(copy.deepcopy(plain))
     with torch.profiler.profile() as profile:
         outputs = [head(frames) for head in (plain, placed)]
@@ -101,7 +102,9 @@ def test_onednn_serves_amd_alone_and_gives_the_plain_outputs_and_gradients(monke
 
 @pytest.mark.parametrize(("sharpness", "dtype"), [(1, torch.bfloat16), (30, torch.float32), (200, torch.float32)])
 def test_default_precision_stays_near_fp32_for_any_model(monkeypatch, sharpness, dtype):
-    monkeypatch.setattr("heads.precision.has_bf16", lambda device: True)  # where it isn't native, torch emulates it
+    monkeypatch.setattr(
+        "heads.compute.precision.has_bf16", lambda device: True
+    )  # where it isn't native, torch emulates it
     weights, frames = random_weights("danger", width=64, hidden=32), torch.randn(1500, 8, 64)
     model = Model(make_spec("danger", {"in_dim": 64, "hidden": 32}), weights)
     weights["pma.queries"] *= sharpness
@@ -115,7 +118,7 @@ def test_default_precision_stays_near_fp32_for_any_model(monkeypatch, sharpness,
 
 
 def test_larger_features_are_measured_as_soon_as_they_come(monkeypatch):
-    monkeypatch.setattr("heads.precision.has_bf16", lambda device: True)
+    monkeypatch.setattr("heads.compute.precision.has_bf16", lambda device: True)
     scorer = Scorer(Model(make_spec("danger", {"in_dim": 16, "hidden": 16}), random_weights("danger")))
     for scale, dtype in ((1, torch.bfloat16), (1000, torch.float32)):
         scorer.score_columns(belief_content=torch.randn(100, 8, 16) * scale)

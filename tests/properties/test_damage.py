@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from pipelines.base.errors import RiskheadsError
-from pipelines.base.model_ref import ModelRef
-from pipelines.stages import promoting
-from pipelines.stages.session import Session
+from pipelines.promotion import promoting
+from pipelines.registry.model_ref import ModelRef
+from pipelines.session import Session
 from tests.support import at, import_, read, score
 from tests.telling import pairs, published, telling_model, write_values
 

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 from pipelines import CacheWriter, DataError
-from pipelines.base.storage import DAY
+from pipelines.storage.location import DAY
 from tests.mishaps import clock_off_by, interrupted_at
 from tests.support import forget, import_, score
 from tests.telling import columns_of, pairs, published, telling_model, valued, write_values

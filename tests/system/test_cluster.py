@@ -10,14 +10,14 @@ from itertools import count
 import pyarrow.parquet as pq
 import pytest
 
-from pipelines.base.sealed import read_derived
-from pipelines.base.storage import in_threads
-from pipelines.data.rejects import to_parquet
-from pipelines.stages.session import Session
-from pipelines.workers.checkpoint import FORMAT_VERSION
+from pipelines.features.rejects import to_parquet
+from pipelines.session import Session
+from pipelines.storage.records import read_derived
+from pipelines.storage.threads import in_threads
+from pipelines.training.checkpoint import FORMAT_VERSION
+from tests import processes
+from tests.processes import family, free_port, kill_family, until
 from tests.support import as_table, at, command, customers, finish, start
-from tests.system import processes
-from tests.system.processes import family, free_port, kill_family, until
 
 pytestmark = pytest.mark.ray
 FILES = 900  # several tasks, so that a node can be lost between them

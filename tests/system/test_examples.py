@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 import torch
 
+from tests.processes import private_ray
 from tests.support import ROOT, read, write
-from tests.system.processes import private_ray
 
 pytestmark = pytest.mark.ray
 TINY = {"hidden_size": 8, "num_attention_heads": 2}

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from pipelines.stages.session import Session
-from pipelines.workers import score_file
+from pipelines.scoring import score_file
+from pipelines.session import Session
+from tests import processes
+from tests.processes import alive, family, until
 from tests.support import at, clips, command, customers, finish, import_, names_in, read, register, score, start, write
-from tests.system import processes
-from tests.system.processes import alive, family, until
 
 pytestmark = pytest.mark.ray
 FILES = 900  # enough that the work goes to Ray in several tasks, and takes a while
@@ -43,7 +43,7 @@ def saved(folder):
 
 
 def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path, many_files):
-    model, parts = register(session, "danger"), tmp_path / ".riskheads/scores/model/files"
+    model, shards = register(session, "danger"), tmp_path / ".riskheads/scores/model/files"
     score(session, model, "in/0000.parquet", "out")
     earlier, arguments = (
         Path("out/scores.parquet").read_bytes(),
@@ -51,20 +51,20 @@ def test_scoring_survives_a_killed_worker_and_a_killed_driver(session, tmp_path,
     )
 
     process = start(*arguments)
-    until(lambda: len(saved(parts)) > 1, while_running=process)
+    until(lambda: len(saved(shards)) > 1, while_running=process)
     kill_driver(process)
-    done = saved(parts)
+    done = saved(shards)
     assert (names_in("out"), Path("out/scores.parquet").read_bytes()) == (["scores.parquet"], earlier)
 
     process = start(*arguments)
-    until(lambda: len(saved(parts)) > len(done), while_running=process)
+    until(lambda: len(saved(shards)) > len(done), while_running=process)
     family(process, "ray::MapWorker")[0].kill()
     result = finish(process)
     assert (result["rows_reused"], result["rows_in"]) == (
-        sum(part.scored for file in done for part in score_file.summaries(at(file)).values()),
+        sum(shard.scored for file in done for shard in score_file.summaries(at(file)).values()),
         2 * FILES,
     )
-    assert done.items() <= saved(parts).items()
+    assert done.items() <= saved(shards).items()
     assert pq.read_table("out")["clip_id"].to_pylist() == many_files
 
     process = start(*arguments)

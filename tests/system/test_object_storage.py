@@ -8,13 +8,13 @@ import torch
 from deltalake import write_deltalake
 
 from pipelines import CacheWriter, DataError, UsageError
-from pipelines.base.storage import in_threads
-from pipelines.data.discovery import discover
-from pipelines.data.rejects import to_parquet
-from pipelines.stages import promoting
-from pipelines.stages.session import Session
+from pipelines.features.discovery import discover
+from pipelines.features.rejects import to_parquet
+from pipelines.promotion import promoting
+from pipelines.session import Session
+from pipelines.storage.threads import in_threads
+from tests import processes
 from tests.support import as_table, at, clips, command, import_, read, register, score, write, write_and_interrupt
-from tests.system import processes
 
 pytestmark = pytest.mark.ray
 
@@ -59,7 +59,7 @@ def test_listings_go_past_one_page_and_the_endpoint_may_be_in_the_uri(bucket, s3
     client = boto3.client("s3")
     list(in_threads(lambda n: client.put_object(Bucket=bucket[5:], Key=f"in/{n}.parquet", Body=b"x"), range(1010)))
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    assert len(discover([at(f"{bucket}/in?endpoint_override={s3_server}")]).parts) == 1010
+    assert len(discover([at(f"{bucket}/in?endpoint_override={s3_server}")]).shards) == 1010
 
 
 def test_a_delta_table_a_tensor_file_and_a_rerun_job_in_a_bucket(session, bucket, tmp_path):

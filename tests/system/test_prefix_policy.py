@@ -9,10 +9,10 @@ import boto3
 import pytest
 import requests
 
-from pipelines.base import storage
-from pipelines.data.rejects import to_parquet
+from pipelines.features.rejects import to_parquet
+from pipelines.storage import location
+from tests.processes import free_port, kill_family, until
 from tests.support import as_table, at, customers, import_, read, score, write
-from tests.system.processes import free_port, kill_family, until
 from tests.telling import columns_of, published, telling_model, valued
 
 pytestmark = [pytest.mark.ray, pytest.mark.skipif(not shutil.which("minio"), reason="needs minio on the PATH")]
@@ -44,7 +44,7 @@ def prefix(tmp_path, monkeypatch):
     for name in ("MINIO_UPDATE", "MINIO_BROWSER"):
         monkeypatch.setenv(name, "off")
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{address}")
-    storage._filesystem.cache_clear()  # each test has its own endpoint for this bucket
+    location._filesystem.cache_clear()  # each test has its own endpoint for this bucket
     folders = ["--certs-dir", tmp_path / "certs", tmp_path / "minio"]
     minio = subprocess.Popen(["minio", "server", "--quiet", "--address", address, *folders])
     try:

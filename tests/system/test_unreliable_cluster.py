@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.processes import family, until
 from tests.support import customers, finish, import_, start, write
-from tests.system.processes import family, until
 from tests.system.test_cluster import Nodes
 
 pytestmark = pytest.mark.ray

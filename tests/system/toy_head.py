@@ -1,31 +1,23 @@
 """A third head, whole: is an item faulty? Run as a script, it is the riskheads command with this head added."""
 
-from typing import ClassVar
-
 import numpy as np
 import pyarrow as pa
 import torch
 
+from heads.catalog import HEADS
 from heads.metrics.bootstrap import Assessment
-from heads.specs import SPECS, HeadSpec
-from heads.specs.base import Targets, class_indexes
+from heads.metrics.ranking import Ranking
+from heads.rows.labels import class_indexes
+from heads.rows.targets import Targets
+from heads.spec import Bands, Columns, Head, Inputs, Labels, Metrics, Task
 
 
-class ToySpec(HeadSpec):
-    kind = "toy"
-    id_column = "item_id"
-    feature_columns: ClassVar = {"vector": 1}
-    label_columns = ("state",)
-    score_column = "fault"
-    width_option = "size"
-    gate_metric = "auroc"
-    learning_rate = 0.05
-
-    size: int | None = None
-
+class ToyInputs(Inputs):
     def prepare(self, table, column, sequences, dtype, problems):
         return table, sequences.padded()[:, 0].float()
 
+
+class ToyLabels(Labels):
     def class_names(self):
         return ("sound", "faulty")
 
@@ -36,29 +28,41 @@ class ToySpec(HeadSpec):
     def class_of(self, targets):
         return targets["state"]
 
-    def build(self):
-        return torch.nn.Linear(self.size, 1)
 
-    def logits(self, head, features, inputs):
-        return {"logit": head(features)[:, 0]}
+class ToyTask(Task):
+    learning_rate = 0.05
+
+    def build(self):
+        return torch.nn.Linear(self.options.width, 1)
+
+    def logits(self, network, features, inputs):
+        return {"logit": network(features)[:, 0]}
 
     def loss_sums(self, logits, targets):
         return torch.nn.functional.softplus(logits["logit"] * (1 - 2 * targets["state"]))[:, None]
 
-    def verdicts(self, logits):
+
+class ToyBands(Bands):
+    score_column = "fault"
+
+    def score_and_band(self, logits):
         fault = logits["logit"].sigmoid().numpy()
         return {"fault": pa.array(fault), "band": pa.array(np.where(fault > 0.5, "faulty", "sound"))}
 
+
+class ToyMetrics(Metrics):
+    gate = "auroc"
+
     def assess(self, scores, targets, resamples, options):
-        from heads.metrics.ranking import Ranking
+        ranking = Ranking(scores["fault"].to_numpy(), targets["state"] == 1, resamples)
+        return Assessment({"auroc": ranking.auroc("AUROC")})
 
-        return Assessment(
-            {"auroc": Ranking(scores["fault"].to_numpy(), targets["state"] == 1, resamples).auroc("AUROC")}
-        )
 
+COLUMNS = Columns(id="item_id", features={"vector": 1}, labels=("state",))
+TOY = Head("toy", COLUMNS, ToyInputs, ToyLabels, ToyTask, ToyBands, ToyMetrics)
 
 if __name__ == "__main__":
     from pipelines.cli.main import main
 
-    SPECS["toy"] = ToySpec
+    HEADS["toy"] = TOY
     main()

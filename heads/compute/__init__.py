@@ -1,0 +1,1 @@
+"""The ways to compute a head, and the check that a quick one is close enough."""

@@ -1,0 +1,116 @@
+"""Figures for the danger head.
+
+Anticipation is judged only on clips that end before the event, in true seconds, and an alarm must beat
+the threshold strictly, so that neither seeing the crash nor a constant score earns anything.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from heads.danger.labels import is_dangerous
+from heads.danger.loss import HORIZON_SECONDS, NO_HAZARD
+from heads.metrics.bootstrap import Assessment, Chart, Metric, MetricOptions, Resamples
+from heads.metrics.ranking import Ranking
+from heads.rows import Array
+from heads.rows.sequences import column_of
+from heads.rows.targets import Targets
+from heads.spec import Metrics
+
+LEADS = (0.5, 1.0, 1.5)
+LEAD_TOLERANCE = 0.25
+
+
+class DangerMetrics(Metrics):
+    gate = "average_precision"
+    names = (
+        *("auroc", "average_precision", "frame_auroc", "frame_average_precision", "clip_error", "frame_error"),
+        *("hazard_accuracy", "average_precision_0.5s", "average_precision_1.0s", "average_precision_1.5s"),
+        *("recall", "lead_time"),
+    )
+
+    def assess(self, scores: pa.Table, targets: Targets, resamples: Resamples, options: MetricOptions) -> Assessment:
+        valid, clip = targets.frames["valid_frames"], scores["danger"].to_numpy()
+        frame = column_of(scores, "frame_danger").flatten().drop_null().to_numpy()
+        frame_target = targets.frames["danger"][valid]
+        clip_of_frame = np.repeat(np.arange(len(clip)), targets.lengths)[valid]
+        clips = Ranking(clip, is_dangerous(targets), resamples)
+        frames = Ranking(frame, frame_target >= 0.5, resamples, clip_of_frame)
+        metrics = {
+            "auroc": clips.auroc("AUROC per clip"),
+            "average_precision": clips.average_precision("Average precision per clip"),
+            "frame_auroc": frames.auroc("AUROC per frame"),
+            "frame_average_precision": frames.average_precision("Average precision per frame"),
+            "clip_error": _error("clip", clip, targets["clip_danger"], np.arange(len(clip)), resamples),
+            "frame_error": _error("frame", frame, frame_target, clip_of_frame, resamples),
+        }
+        if "hazard" in scores.column_names:
+            metrics["hazard_accuracy"] = _hazard_accuracy(scores["hazard"].to_numpy(), targets["hazard"], resamples)
+        charts = clips.charts("danger", ("calm", "dangerous"))
+        tta = targets["last_tta"]
+        if not np.isnan(tta).all():
+            metrics |= _precision_before_event(clip, tta, resamples)
+            metrics |= _alarms(clip, tta, resamples, options.false_alarm_rate)
+            charts += _approach(clip, tta, targets["clip_danger"])
+        return Assessment(metrics, charts)
+
+
+def _error(unit: str, scores: Array, target: Array, rows: Array, resamples: Resamples) -> Metric:
+    model, constant = (resamples.mean(np.abs(guess - target), rows) for guess in (scores, np.median(target)))
+    return Metric(f"Mean absolute error per {unit}", model, constant, higher_is_better=False)
+
+
+def _hazard_accuracy(predicted: Array, hazard: Array, resamples: Resamples) -> Metric:
+    rows = np.flatnonzero(hazard != NO_HAZARD)
+    if not len(rows):
+        return Metric("Hazard accuracy", undefined="no clip has a hazard label")
+    commonest = np.bincount(hazard[rows]).argmax()
+    model, constant = (resamples.mean(guess == hazard[rows], rows) for guess in (predicted[rows], commonest))
+    return Metric("Hazard accuracy", model, constant)
+
+
+def _precision_before_event(clip: Array, tta: Array, resamples: Resamples) -> dict[str, Metric]:
+    metrics = {}
+    for lead in LEADS:
+        at_lead = (tta >= lead - LEAD_TOLERANCE) & (tta < lead + LEAD_TOLERANCE)
+        rows = np.flatnonzero(at_lead | np.isposinf(tta))
+        ranking = Ranking(clip[rows], at_lead[rows], resamples, rows)
+        metrics[f"average_precision_{lead}s"] = ranking.average_precision(f"Average precision {lead} s before")
+    return metrics
+
+
+def _alarms(clip: Array, tta: Array, resamples: Resamples, rate: float) -> dict[str, Metric]:
+    """Recall and lead time by video, at the threshold that `rate` of the eventless videos exceed."""
+
+    def highest(values: Array, where: Array) -> Array:
+        by_video = np.full(resamples.groups, -np.inf)
+        np.maximum.at(by_video, resamples.group_of[where], values[where])
+        return by_video
+
+    recall_title, lead_title = (f"{name} at {rate:.0%} false alarms" for name in ("Recall", "Lead time (s)"))
+    before = (tta > 0) & (tta <= HORIZON_SECONDS)
+    has_event, can_warn = (np.isfinite(highest(clip, where)) for where in (np.isfinite(tta), before))
+    peaks = highest(clip, np.isposinf(tta))
+    peaks = np.sort(peaks[np.isfinite(peaks) & ~has_event])
+    if not len(peaks) or not can_warn.any():
+        why = f"needs videos of both kinds; {len(peaks)} have no event, {can_warn.sum()} have clips before one"
+        return {"recall": Metric(recall_title, undefined=why), "lead_time": Metric(lead_title, undefined=why)}
+    lead = highest(tta, before & (clip > peaks[-1 - int(len(peaks) * rate)]))
+    warned, first_row = np.isfinite(lead), np.unique(resamples.group_of, return_index=True)[1]
+    recall = Metric(recall_title, resamples.mean(warned[can_warn], first_row[can_warn]), rate)
+    if not warned.any():
+        return {"recall": recall, "lead_time": Metric(lead_title, undefined="no event got a warning")}
+    return {"recall": recall, "lead_time": Metric(lead_title, resamples.mean(lead[warned], first_row[warned]), 0.0)}
+
+
+def _approach(clip: Array, tta: Array, target: Array) -> list[Chart]:
+    near = (tta > -1) & (tta <= HORIZON_SECONDS + 1)
+    if not near.any():
+        return []
+    seconds, step = np.unique((tta[near] * 4).round() / 4, return_inverse=True)
+    model, wanted = (np.bincount(step, values[near]) / np.bincount(step) for values in (clip, target))
+    series = {"model": (-seconds, model)}
+    return [
+        Chart(
+            "Danger as the event nears", "seconds from the event", "mean danger", series, ("target", -seconds, wanted)
+        )
+    ]

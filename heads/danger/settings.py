@@ -1,0 +1,46 @@
+"""The danger head's settings."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from heads.danger.loss import HORIZON_SECONDS
+from heads.danger.network import ATTENTION_HEADS
+from heads.spec import MAX_CLASSES, MAX_WIDTH, Fitted, Options, SettingValues
+
+MAX_FRAMES = 4096
+
+
+class DangerOptions(Options):
+    width: int | None = Field(None, gt=0, le=MAX_WIDTH, alias="in_dim")
+    hidden: int = Field(512, gt=0, le=MAX_WIDTH, multiple_of=ATTENTION_HEADS)
+    k_queries: int = Field(4, gt=0, le=MAX_FRAMES)
+    dropout: float = Field(0.2, ge=0, lt=1)
+    n_hazards: int = Field(0, ge=0, le=MAX_CLASSES)
+    alert_lead: float = Field(2.0, gt=0, le=HORIZON_SECONDS)
+    observe_false_alarms: float | None = Field(None, gt=0, lt=1)
+    alert_false_alarms: float | None = Field(None, gt=0, lt=1)
+
+    @model_validator(mode="after")
+    def _rates_are_ordered(self) -> Self:
+        if (self.observe_false_alarms or 1) < (self.alert_false_alarms or 0):
+            raise ValueError("observe_false_alarms must not be below alert_false_alarms")
+        return self
+
+    def interface(self) -> dict[str, object]:
+        return {"in dim": self.width, "n hazards": self.n_hazards}
+
+    def inherited(self) -> SettingValues:
+        return self.model_dump(exclude={"width", "dropout"}, exclude_none=True)
+
+
+class DangerFitted(Fitted):
+    max_frames: int | None = Field(None, gt=0)
+    observe_from: float = Field(0.1, ge=0)
+    alert_from: float = Field(0.5, ge=0)
+
+    @model_validator(mode="after")
+    def _cut_offs_are_ordered(self) -> Self:
+        if self.observe_from > self.alert_from:
+            raise ValueError("observe_from must not be above alert_from")
+        return self

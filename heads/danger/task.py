@@ -1,0 +1,54 @@
+"""The danger head's network and loss, as training and scoring call them."""
+
+import torch
+from torch import Tensor
+
+from heads.danger import loss
+from heads.danger.inputs import VALID
+from heads.danger.network import DangerHead
+from heads.danger.settings import MAX_FRAMES, DangerFitted, DangerOptions
+from heads.rows import Array
+from heads.rows.ragged import count_by_row
+from heads.rows.targets import Targets
+from heads.spec import SettingValues, Task, Tensors
+
+
+class DangerTask(Task):
+    options: DangerOptions
+    fitted: DangerFitted
+
+    learning_rate = 3e-4
+    loss_weights = (1.0, loss.CLIP_WEIGHT, loss.HAZARD_WEIGHT)
+    allows_bf16 = True
+    summary_output = "perception_summary"
+    frame_output = "per_frame_logits"
+
+    def build(self) -> DangerHead:
+        options = self.options
+        return DangerHead(options.width or 0, options.hidden, options.k_queries, options.dropout, options.n_hazards)
+
+    def logits(self, network: DangerHead, features: Tensor, inputs: Tensors) -> dict[str, Tensor]:
+        return network.logits(features, inputs[VALID])
+
+    def loss_sums(self, logits: Tensors, targets: Tensors) -> Tensor:
+        return loss.loss_sums(logits, targets["danger"], targets[VALID], targets["hazard"])
+
+    def loss_counts(self, targets: Targets) -> Array:
+        frames = count_by_row(targets.frames[VALID], targets.lengths)
+        return loss.loss_counts(torch.from_numpy(frames), torch.from_numpy(targets["hazard"])).numpy()
+
+    @classmethod
+    def options_from_weights(cls, weights: Tensors) -> SettingValues:
+        hidden, in_dim = weights["pma.in_proj.weight"].shape
+        hazards = len(weights.get("hazard_head.3.bias", ()))
+        return {"in_dim": in_dim, "hidden": hidden, "k_queries": len(weights["pma.queries"]), "n_hazards": hazards}
+
+    def assumed(self) -> SettingValues:
+        values = {
+            "alert_lead": self.options.alert_lead,
+            "observe_from": self.fitted.observe_from,
+            "alert_from": self.fitted.alert_from,
+        }
+        given = self.options.given() | self.fitted.given()
+        assumed = {name: value for name, value in values.items() if name not in given}
+        return assumed if self.fitted.max_frames else assumed | {"max_frames": MAX_FRAMES}

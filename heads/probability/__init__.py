@@ -1,0 +1,1 @@
+"""The probability head: class probabilities for a customer. head.py joins its parts."""

@@ -1,0 +1,20 @@
+"""How a head is judged."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import pyarrow as pa
+
+from heads.metrics.bootstrap import Assessment, MetricOptions, Resamples
+from heads.rows.targets import Targets
+from heads.spec.part import Part
+
+
+class Metrics(Part):
+    gate: ClassVar[str]  # the one that a challenger must win on, by default
+    names: ClassVar[tuple[str, ...]] = ()  # all that `assess` may give, to catch a typo before scoring
+
+    @abstractmethod
+    def assess(
+        self, scores: pa.Table, targets: Targets, resamples: Resamples, options: MetricOptions
+    ) -> Assessment: ...

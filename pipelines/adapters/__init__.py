@@ -1,1 +1,0 @@
-"""Every call into Ray and MLflow."""

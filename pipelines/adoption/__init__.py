@@ -1,0 +1,1 @@
+"""`register`: a user's own weights as a model version."""

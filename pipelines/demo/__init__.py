@@ -1,0 +1,1 @@
+"""`demo`: both heads on generated data."""

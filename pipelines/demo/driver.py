@@ -1,0 +1,96 @@
+"""`demo`: both heads on generated data, from import to scores and a report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines.base.errors import UsageError
+from pipelines.demo import demo_data
+from pipelines.evaluation import driver as evaluating
+from pipelines.features.rejects import to_parquet
+from pipelines.features.specs import make_spec
+from pipelines.importing import driver as importing
+from pipelines.promotion import promoting
+from pipelines.registry.model_ref import ModelRef
+from pipelines.runtime.workers import Workers
+from pipelines.scoring import driver as scoring
+from pipelines.session import Session
+from pipelines.storage.location import Location
+from pipelines.training import driver as training
+from pipelines.training.plan import TrainRequest
+from pipelines.training.settings import TrainSettings
+
+WORKSPACE = "workspace"
+NIGHTLY = """\
+# Run it with: riskheads nightly nightly.yaml
+# Paths are relative to this file, may be s3:// or gs:// URIs, and may contain {date}.
+workspace: workspace
+
+models:
+  - name: dashcam
+    sources: [data/dashcam/new]   # imported first; files that the cache already has cost nothing
+    cache: cache/dashcam-new      # what gets scored, unless `data` names something else
+    to: nightly/dashcam           # scores land in nightly/dashcam/date=YYYY-MM-DD/
+    keep: [video_id]              # input columns to copy into the scores
+    on_drift: block               # or warn, the default
+
+  - name: fraud
+    data: data/fraud/new          # ordinary Parquet, read directly
+    to: nightly/fraud
+    retrain:                      # trains when the data or these settings have changed
+      data: cache/fraud
+      # labels: labels/{date}.csv # for labels that arrive after the features
+      promote_on: data/fraud/new  # the challenger has to beat the champion here
+      train: {epochs: 12}
+"""
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    head: str
+    options: dict[str, Any]
+    generate: Callable[[int], pa.Table]
+
+
+EXAMPLES = (
+    Example("dashcam", "danger", {"hidden": 64}, partial(demo_data.clips, 120, 256)),
+    Example("fraud", "probability", {}, partial(demo_data.customers, 2000, 128)),
+)
+
+
+def demo(session: Session, folder: Location) -> dict[str, Any]:
+    config = folder / "nightly.yaml"
+    if not config.exists():
+        if any(entry.base_name != WORKSPACE for entry in folder.entries()):
+            raise UsageError(f"{folder} is not empty.", "Give the demo a new folder.")
+        config.write(NIGHTLY.encode())
+    models = [_run(session, folder, example) for example in EXAMPLES]
+    return {"models": models, "workspace": str(session.workspace.root), "nightly_config": str(config)}
+
+
+def _run(session: Session, folder: Location, example: Example) -> dict[str, Any]:
+    name, spec = example.name, make_spec(example.head, example.options)
+    past, new, cache = folder / f"data/{name}/past", folder / f"data/{name}/new", folder / f"cache/{name}"
+    for seed, place in enumerate((past, past, new), 1):
+        if not (file := place / f"part-{seed}.parquet").exists():
+            file.write(to_parquet(example.generate(seed)))
+    importing.import_sources(session, importing.ImportRequest(spec, [past], cache))
+    count = min(2, max(session.cluster.capacity().gpus or session.cluster.capacity().cpus, 1))
+    request = TrainRequest(name, spec, TrainSettings(epochs=10, batch_size=64), cache, workers=Workers(count, count))
+    version = session.registry.resolve(ModelRef(name, training.train(session, request)["model_version"]))
+    if not promoting.champion_of(session, name):
+        promoting.promote(session, version, evaluating.EvaluateRequest(new))
+    scored = scoring.score(session, version, scoring.ScoreRequest(new, folder / f"scores/{name}"))
+    judged = evaluating.evaluate(session, version, evaluating.EvaluateRequest(new))
+    return {
+        **version.names(),
+        "rows": scored["rows_in"],
+        "auroc": judged["metrics"]["auroc"],
+        "average_precision": judged["metrics"]["average_precision"],
+        "scores": scored["scores"],
+        "report": judged["report"],
+    }

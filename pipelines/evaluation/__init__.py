@@ -1,0 +1,1 @@
+"""`evaluate`: figures and a report on labelled rows."""

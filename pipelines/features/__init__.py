@@ -1,0 +1,1 @@
+"""From DATA as users write it to batches of checked rows."""

@@ -1,0 +1,1 @@
+"""The cache's format, and writing it."""

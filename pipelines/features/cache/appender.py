@@ -1,0 +1,111 @@
+"""Checked rows into cache files, packing small sources together. Nothing is live until its record is committed."""
+
+import sys
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import torch
+import xxhash
+
+from heads.rows import Array, Rows
+from heads.rows.ragged import is_uniform, real_frames
+from heads.spec import HeadSpec
+from pipelines.features.cache.catalog import Cache
+from pipelines.features.cache.data_file import RAGGED, CacheFileWriter, Encoding
+from pipelines.features.cache.record import Layout, Record, Source, Span
+from pipelines.features.rejects import to_parquet
+
+FILE_BYTES = 128 << 20
+
+
+def layout_of(spec: HeadSpec, backbone: str | None) -> Layout:
+    return Layout(spec.kind, spec.width or 0, backbone, spec.options.of_cache())
+
+
+def unpadded_bytes(rows: Rows) -> Array:
+    features = rows.features
+    if rows.lengths is not None and not is_uniform(rows.lengths):
+        features = features[torch.from_numpy(real_frames(rows.lengths, features.shape[1]))]
+    return features.contiguous().view(-1).view(torch.uint8).numpy()
+
+
+class CacheAppender:
+    def __init__(self, cache: Cache, spec: HeadSpec, backbone: str | None) -> None:
+        self.record = Record()
+        self._cache, self._layout = cache, layout_of(spec, backbone)
+        self._column = spec.columns.cached_feature
+        self._open: CacheFileWriter | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self._finish_file()
+        elif self._open:
+            self._open.cleanup.__exit__(*sys.exc_info())
+
+    def begin(self, source: str, fingerprint: str) -> None:
+        self.record.sources.setdefault(source, Source(fingerprint))
+
+    def append(self, source: str, rows: Rows, incidental: Collection[str] = ()) -> None:
+        """The rows' memory must stay as it is: up to a row group waits, uncopied, to be written.
+
+        Rows that differ only in `incidental` columns count as the same content.
+        """
+        if not len(rows.table):
+            return
+        raw = unpadded_bytes(rows)
+        content = xxhash.xxh3_128(raw.data)
+        # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
+        small = rows.table.combine_chunks().replace_schema_metadata()
+        content.update(to_parquet(small.drop_columns(list(incidental))))
+        without_incidental = content.hexdigest()
+        if incidental:
+            content.update(to_parquet(small.select(list(incidental))))
+        encoding = self._encoding(rows)
+        table = small.append_column(self._column, _as_column(raw, rows, encoding))
+        file = self._file_for(table.schema, encoding, asdict(self._layout) | {"inputs_given": dict(rows.inputs_given)})
+        span = Span(file.file.name, file.rows, file.rows + len(table))
+        self.record.sources[source] = self.record.sources[source].extended(without_incidental, [span])
+        file.write(table, content.hexdigest())
+
+    def _encoding(self, rows: Rows) -> Encoding:
+        """Once lengths differ, rows go in a ragged file, so that they don't each start a new one."""
+        features = rows.features
+        encoding = Encoding(self._column, str(features.dtype).removeprefix("torch."), tuple(features.shape[1:]))
+        if rows.lengths is None:
+            return encoding
+        differs = self._open and self._open.encoding.shape != encoding.shape
+        return (
+            replace(encoding, shape=(RAGGED, features.shape[2]))
+            if differs or not is_uniform(rows.lengths)
+            else encoding
+        )
+
+    def _file_for(self, schema: pa.Schema, encoding: Encoding, footer: dict[str, Any]) -> CacheFileWriter:
+        file = self._open
+        if (
+            not file
+            or (file.encoding, file.schema, file.footer) != (encoding, schema, footer)
+            or file.bytes >= FILE_BYTES
+        ):
+            self._finish_file()
+            file = self._open = CacheFileWriter(self._cache.new_file(), schema, encoding, footer)
+        return file
+
+    def _finish_file(self) -> None:
+        if file := self._open:
+            self._open = None
+            self.record.files[file.file.name] = file.finish()
+
+
+def _as_column(raw: Array, rows: Rows, encoding: Encoding) -> pa.Array:
+    count = len(rows.table)
+    if rows.lengths is None or encoding.shape[0] != RAGGED:
+        return pa.Array.from_buffers(pa.binary(len(raw) // count), count, [None, pa.py_buffer(raw)])
+    edges = np.r_[0, rows.lengths.cumsum()].astype(np.int64) * encoding.vector_bytes
+    return pa.Array.from_buffers(pa.large_binary(), count, [None, pa.py_buffer(edges), pa.py_buffer(raw)])

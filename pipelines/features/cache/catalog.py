@@ -1,0 +1,205 @@
+"""A cache: immutable data files, and commit records that say which of their rows are live.
+
+Each record is numbered after the last one that its writer could see, and for every source the latest record wins.
+So writers need no lock and no clock, and a record, written last, both adds rows and retires those they replace.
+"""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from itertools import groupby
+
+from heads.checksums import VERSION, DamagedError, UnknownFormatError, decode_record, encode_record
+from pipelines.base.errors import DataError, RiskheadsError, UsageError
+from pipelines.features.cache.data_file import FORMAT_VERSION
+from pipelines.features.cache.record import Layout, Record, Span, merged
+from pipelines.storage.location import DAY, STAGED_NAME, Location, age
+from pipelines.storage.locks import exclusive
+from pipelines.storage.records import RecordFolder
+from pipelines.storage.shard import Shard
+from pipelines.storage.threads import in_threads
+
+RECORDS = "_riskheads"
+DATA_FILE = re.compile(r"rows-[0-9a-f]{32}\.parquet")
+COMMIT_NAME = re.compile(r"(\d{20})-\w+\.json")
+# Retired and uncommitted files stay this long, for the readers and writers that are still at work.
+GRACE_SECONDS = 3 * DAY
+
+
+class Cache:
+    def __init__(self, root: Location) -> None:
+        self.root = root
+        self.pending = root / RECORDS / "pending"
+        self._commits = RecordFolder(root / RECORDS / "commits", FORMAT_VERSION)
+        self.deliveries = root / RECORDS / "deliveries"
+        self._header = root / RECORDS / "layout.json"
+        self._read_so_far: dict[str, tuple[Layout, Record]] = {}  # records never change
+
+    def __reduce__(self) -> tuple[type["Cache"], tuple[Location]]:
+        return Cache, (self.root,)  # a worker needs none of the records
+
+    def new_file(self) -> Location:
+        return self.root / f"rows-{uuid.uuid4().hex}.parquet"
+
+    def claim(self) -> None:
+        """Mark the folder as a cache before any data file lands, so that none is read uncommitted."""
+        marker = self.root / RECORDS / "README"
+        if marker.exists():
+            return
+        visible = (
+            (entry.base_name for entry in self.root.entries()) if not self.root.info().is_file else [self.root.name]
+        )
+        if strays := [name for name in visible if name[0] not in "._" and not DATA_FILE.fullmatch(name)]:
+            raise UsageError(f"{self.root} is not a cache, and holds {strays[0]}.", "Use a new or empty folder.")
+        marker.write(b"riskheads keeps the records of this cache here. Without them it has no rows.\n")
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """For a commit that is worked out from the rows that are there."""
+        with exclusive(self.root / RECORDS / "lock"):
+            yield
+
+    def layout(self) -> Layout | None:
+        """None until the first commit."""
+        return self._layout_in_header() or self._layout_of(self._names())
+
+    def _layout_of(self, names: list[str]) -> Layout | None:
+        return next((found[0] for name in names if (found := self._read(name))), None)
+
+    def require(self, layout: Layout) -> None:
+        self._require_same(self.layout(), layout)
+
+    def _require_same(self, held: Layout | None, layout: Layout) -> None:
+        if held not in (None, layout):
+            raise DataError(
+                f"The cache {self.root} holds {held}; these are {layout}.",
+                "Features that differ don't mix: check --backbone and the source, or use another cache.",
+            )
+
+    def commit(self, layout: Layout, record: Record) -> None:
+        names, in_header = self._names(), self._layout_in_header()
+        self._require_same(self._layout_of(names), layout)
+        if not all(in_threads(Location.exists, (self.root / name for name in record.files))):
+            raise RiskheadsError(f"Files written to {self.root} were deleted before the commit.", "Write them again.")
+        number = int(names[-1].partition("-")[0]) + 1 if names else 1
+        name = f"{number:020d}-{uuid.uuid4().hex[:8]}.json"
+        self._commits.write(name, {"layout": asdict(layout), **record.to_json()})
+        if not names:
+            self._withdraw_if_rivalled(name, layout)
+        if in_header != layout:
+            self._header.write(encode_record({"layout": asdict(layout)}, FORMAT_VERSION))
+        self._sweep_if_due((self._commits.folder / name).info().mtime_ns / 1e9)
+
+    def _withdraw_if_rivalled(self, name: str, layout: Layout) -> None:
+        """Two different jobs may begin one cache at once."""
+        for other in self._names():
+            if (found := self._read(other)) and found[0] != layout:
+                self._commits.delete(name)
+                self._require_same(found[0], layout)
+
+    def _layout_in_header(self) -> Layout | None:
+        """It only saves listing the records, so one that is damaged, or has no checksum, is ignored."""
+        try:
+            with suppress(FileNotFoundError, DamagedError):
+                stored = decode_record(self._header.read(), FORMAT_VERSION)
+                return Layout(**stored["layout"]) if stored[VERSION] > 1 else None
+        except UnknownFormatError as error:
+            raise DataError(
+                f"Can't open the cache {self.root}: {error}.",
+                f"Upgrade riskheads. If no later release has written to it, delete {self._header}, which is damaged.",
+            ) from error
+        return None
+
+    def _names(self) -> list[str]:
+        return [name for name in self._commits.modified() if COMMIT_NAME.fullmatch(name)]
+
+    def _read(self, name: str) -> tuple[Layout, Record] | None:
+        """None if it has just been collected."""
+        if name in self._read_so_far:
+            return self._read_so_far[name]
+        try:
+            if not (stored := self._commits.read(name)):
+                return None
+            layout, record = Layout(**stored["layout"]), Record.from_json(stored, name)
+            if stored[VERSION] == 1:
+                record.require_whole_files()
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            upgrade = "Upgrade riskheads, if a later release wrote it. " * isinstance(error, UnknownFormatError)
+            raise DataError(
+                f"Can't read the commit record {self._commits.folder / name}: {error}.",
+                f"{upgrade}If it is damaged, restore it from a backup, or import the sources into a new cache.",
+            ) from error
+        self._read_so_far[name] = layout, record
+        return layout, record
+
+    def _records(self) -> dict[str, Record]:
+        """Oldest first."""
+        names, records, first = self._names(), {}, None
+        for name, found in zip(names, in_threads(self._read, names), strict=True):
+            if not found:
+                continue
+            layout, records[name] = found
+            if layout != (first := first or layout):
+                raise DataError(
+                    f"{self._commits.folder / name} adds {layout} to a cache of {first}.",
+                    "Import the sources into a new cache, with one backbone and one set of options.",
+                )
+        return records
+
+    def live(self) -> Record:
+        return Record.replayed(self._records().values())
+
+    def intact(self) -> Record:
+        """A source that has lost a data file counts as never imported, so that importing it repairs the cache."""
+        live = self.live()
+        lost = live.files.keys() - self.root.files().keys()
+        whole = {name: one for name, one in live.sources.items() if lost.isdisjoint(span.file for span in one.spans)}
+        return Record.replayed([Record(live.files, whole)])
+
+    def shards(self) -> list[Shard]:
+        """The live rows, in an order that doesn't depend on when they were added."""
+        live = self.live()
+        by_arrival = groupby(live.distinct_sources().values(), lambda source: source.arrival)
+        return [
+            self.shard(live, span, arrival)
+            for arrival, sources in by_arrival
+            for span in merged(span for source in sources for span in source.spans)
+        ]
+
+    def shard(self, record: Record, span: Span, arrival: str = "") -> Shard:
+        file = record.files[span.file]
+        size = file.bytes * (span.stop - span.start) // file.rows
+        return Shard(self.root / span.file, file.digest, size, (span.start, span.stop), True, file.checksum, arrival)
+
+    def now(self) -> float:
+        """By the storage's clock, which dates its files. This machine's may be days off."""
+        clock = self.root / RECORDS / "clock"
+        clock.write(b"\n")
+        return float(clock.info().mtime_ns / 1e9)
+
+    def _sweep_if_due(self, now: float) -> None:
+        swept = self.root / RECORDS / "swept"
+        if not (info := swept.info()).is_file or age(info, now) > DAY:  # it reads every record, so once a day
+            swept.write(b"\n")
+            with suppress(DataError):  # the commit is made, and readers will report a damaged record
+                self.collect_garbage(now)
+
+    def collect_garbage(self, now: float) -> None:
+        """Delete our own files that have been of no use for GRACE_SECONDS. `now` is by the storage's clock."""
+        written, records = self._commits.modified(), self._records()
+        settled = {name: one for name, one in records.items() if written.get(name, now) < now - GRACE_SECONDS}
+        winners = {source: name for name, record in settled.items() for source in record.sources}
+        needed = set(Record.replayed(settled.values()).files)
+        needed.update(file for name, record in records.items() if name not in settled for file in record.files)
+        for name in settled.keys() - set(winners.values()):
+            self._commits.delete(name)
+        ours = [
+            info
+            for info in self.root.entries()
+            if DATA_FILE.fullmatch(info.base_name) or STAGED_NAME.fullmatch(info.base_name)
+        ]
+        for info in ours + self.pending.entries():
+            if info.base_name not in needed and age(info, now) > GRACE_SECONDS:
+                self.root.at(info.path).delete()

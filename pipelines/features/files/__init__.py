@@ -1,0 +1,1 @@
+"""Users' own files: listing them, and decoding Parquet and tensors."""

@@ -1,0 +1,117 @@
+"""How to read features that aren't laid out under our names and shapes."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Self
+
+import torch
+
+from heads.rows.conversion import names_like
+from heads.spec import MAX_WIDTH, HeadSpec
+from pipelines.base.errors import DataError, UsageError, did_you_mean
+from pipelines.base.redaction import has_credentials
+from pipelines.base.settings import MAX_REJECTS
+from pipelines.keys.dates import checked_zone
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+def torch_dtype(name: str | torch.dtype | None) -> torch.dtype | None:
+    if name not in (None, *DTYPES, *DTYPES.values()):
+        raise UsageError(f"There is no dtype {name}.", f"Choose from: {', '.join(DTYPES)}.")
+    return DTYPES[name] if isinstance(name, str) else name
+
+
+def checked_backbone(tag: str | None) -> str | None:
+    if tag and "://" in tag and has_credentials(tag):
+        raise UsageError("The backbone tag has credentials in it, and is stored with models and caches.", "Use a name.")
+    return tag
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Mapping[str, str] = field(default_factory=dict)  # our name to theirs
+    shape: tuple[int, ...] | None = None
+    backbone: str | None = None
+    max_rejects: float = MAX_REJECTS
+    timezone: str | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        columns: Mapping[str, str],
+        shape: str | None,
+        backbone: str | None,
+        max_rejects: float,
+        timezone: str | None = None,
+    ) -> Self:
+        sizes = tuple(map(int, re.findall(r"\d{1,20}", shape or "")))
+        is_shape = re.fullmatch(r"\[?([1-9]\d*\s*[,x]\s*)?[1-9]\d*\]?", (shape or "").strip())
+        if shape is not None and not (is_shape and max(sizes) <= MAX_WIDTH):
+            raise UsageError(
+                f"The shape can't be {shape!r}.",
+                f"Give one row's positions and width, such as 8,10240, each at most {MAX_WIDTH:,}.",
+            )
+        return cls(columns, sizes or None, checked_backbone(backbone), max_rejects, checked_zone(timezone))
+
+    def settings(self) -> list[object]:
+        """Those that change which rows a file gives. Caches hold digests of this list."""
+        return [self.columns, self.shape, *filter(None, [self.timezone])]
+
+    def check(self, spec: HeadSpec) -> None:
+        for ours in self.columns:
+            if ours not in spec.columns.known:
+                hint = did_you_mean(ours, spec.columns.known)
+                raise UsageError(f"The {spec.kind} head has no column {ours}.", f"Write ours=theirs. {hint}")
+
+    def feature_names(
+        self, names: Sequence[str], spec: HeadSpec, source: object, cached: bool = False
+    ) -> dict[str, str]:
+        """`our_names` for a file of features. A mapping that would be ignored is an error."""
+        found = self.our_names(names, spec.columns.known, source, [spec.columns.id, spec.columns.group])
+        for ours, theirs in self.columns.items():
+            # A label may be in a label table, and a cache has its own name for features.
+            elsewhere = ours in spec.columns.labels or (cached and ours in spec.columns.features)
+            if ours not in found and not elsewhere:
+                raise DataError(f"{source} has no column {theirs}.", did_you_mean(theirs, names))
+            if not cached and ours in spec.columns.labels and found.get(ours) == ours and not names_like(theirs, names):
+                found[f"input_{ours}"] = found.pop(ours)  # the user said that the labels are not these
+            if cached and ours in spec.columns.masks and found[ours] != ours:
+                raise DataError(
+                    f"{source} was imported without --column {ours}={theirs}.", "Import its source again with that."
+                )
+        return found
+
+    def our_names(
+        self, names: Sequence[str], known: Sequence[str], source: object, may_share: Collection[str | None] = ()
+    ) -> dict[str, str]:
+        """Our name for each column, to theirs, in their order. Columns that aren't `known` keep their names.
+
+        A column that is mapped to one of `may_share` still serves as another of them under its own name.
+        """
+        taken = {theirs for ours, theirs in self.columns.items() if ours not in may_share}
+        matched = {}
+        for ours in known:
+            theirs = self._find(ours, names, known, source)
+            claimed = taken if ours in may_share else self.columns.values()
+            if theirs is not None and (ours in self.columns or theirs not in claimed):
+                matched[ours] = theirs
+        found = {}
+        for name in names:
+            own_name = f"input_{name}" if name in matched else name
+            for ours in [ours for ours, theirs in matched.items() if theirs == name] or [own_name]:
+                found[ours] = name
+        return found
+
+    def _find(self, ours: str, names: Sequence[str], known: Sequence[str], source: object) -> str | None:
+        wanted = self.columns.get(ours, ours)
+        found = names_like(wanted, names)
+        if len(found) > 1:
+            raise DataError(f"{source} has both {found[0]} and {found[1]}.", f"Choose with --column {ours}=NAME.")
+        # A mapping may be meant for another file, such as the labels. Not if it just misses a column here.
+        others = set(names) - {*known, *self.columns.values()}
+        if not found and ours in self.columns and (near := get_close_matches(wanted, others, 1, cutoff=0.85)):
+            raise DataError(f"{source} has no column {wanted}.", f"Did you mean {near[0]}?")
+        return found[0] if found else None

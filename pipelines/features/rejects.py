@@ -1,0 +1,86 @@
+"""Rejected rows: kept with their reasons, counted, and fatal past a share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from heads.rows import LABELLED, REASON
+from heads.rows.sequences import column_of, value_counts
+from heads.spec import HeadSpec
+from pipelines.base.errors import DataError
+from pipelines.base.progress import warn
+from pipelines.keys.ids import as_text
+from pipelines.storage.location import Location
+
+SOURCE = "source"
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Rows that must keep to the limit on their own, since the others would hide their rejects."""
+
+    what: str
+    rows: int
+    rejected: pa.Table
+    remedy: str = ""
+
+
+def with_source(rejected: pa.Table, source: object) -> pa.Table:
+    return rejected.append_column(SOURCE, pa.repeat(str(source), len(rejected)))
+
+
+def to_parquet(table: pa.Table) -> pa.Buffer:
+    content = pa.BufferOutputStream()
+    pq.write_table(table, content, write_page_checksum=True, use_dictionary=False)
+    return content.getvalue()
+
+
+def join_rejects(spec: HeadSpec, tables: Iterable[pa.Table]) -> pa.Table:
+    """A column whose type differs between files becomes text."""
+    tables = list(filter(None, tables))
+    if not tables:
+        columns = {spec.columns.id: pa.string(), LABELLED: pa.bool_(), REASON: pa.string(), SOURCE: pa.string()}
+        return pa.schema(columns).empty_table()
+    kinds = {(field.name, field.type) for table in tables for field in table.schema}
+    names = [name for name, _ in kinds]
+
+    def alike(table: pa.Table, name: str) -> pa.ChunkedArray:
+        return as_text(column_of(table, name)) if names.count(name) > 1 else table[name]
+
+    joinable = (pa.table({name: alike(table, name) for name in table.column_names}) for table in tables)
+    return pa.concat_tables(joinable, promote_options="default")
+
+
+def enforce_reject_limit(
+    rejected: pa.Table, rows_in: int, max_share: float, file: Location, data: object, subsets: Sequence[Subset] = ()
+) -> None:
+    """Write the rejected rows to `file`, and stop if there are too many or no good ones."""
+    file.write(to_parquet(rejected.drop_columns(LABELLED)))
+    if not rows_in:
+        raise DataError(f"The input {data} is empty: it has no rows.", "Check the job that wrote it.")
+    if not len(rejected):
+        return
+    whole = Subset("rows", rows_in, rejected)
+    for subset in (whole, *subsets):
+        none_left = subset is whole and len(rejected) == rows_in
+        if none_left or len(subset.rejected) > max_share * subset.rows:
+            or_allow = "" if none_left else f", or raise --max-rejects (now {max_share:g})"
+            raise DataError(
+                _summary(subset),
+                f"{file} lists them. Fix the rows{or_allow}. {subset.remedy}".strip(),
+                {"rows_in": rows_in, "rows_rejected": len(rejected), "rejected": str(file)},
+            )
+    warn(f"{_summary(whole)} {file} lists them.")
+
+
+def _summary(subset: Subset) -> str:
+    rejected = subset.rejected
+    reason = next(iter(value_counts(rejected[REASON])))
+    source = rejected.filter(pc.equal(rejected[REASON], reason))[SOURCE][0]
+    return (
+        f"{len(rejected):,} of {subset.rows:,} {subset.what} were rejected. "
+        f"The commonest reason: {reason}, as in {source}."
+    )

@@ -1,0 +1,1 @@
+"""`import` and `forget`: changing which rows a cache has."""

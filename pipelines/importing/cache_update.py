@@ -1,0 +1,159 @@
+"""What an import does to the rows that a cache already has.
+
+A file that still exists has exactly its own rows. The rows of a file that is gone stay, each until a later import
+brings its key again.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from heads.rows import Array, Rows
+from heads.spec import HeadSpec
+from pipelines.base.errors import DataError
+from pipelines.features.cache.appender import CacheAppender
+from pipelines.features.cache.catalog import Cache
+from pipelines.features.cache.record import Record, Source
+from pipelines.features.read_options import ReadOptions
+from pipelines.features.reader import Reader
+from pipelines.importing.cache_keys import KEY, CacheKeys
+
+OnOverwrite = Literal["add", "replace"]
+
+
+@dataclass(frozen=True)
+class Changes:
+    imported: int = 0
+    replaced: int = 0  # left the cache, and a row with the same key is there
+    removed: int = 0  # left the cache, and none is
+    repeated: int = 0
+
+
+class CacheUpdate:
+    """Starts from the cache's sources with the arriving ones in place, and edits that step by step."""
+
+    def __init__(
+        self, cache: Cache, spec: HeadSpec, options: ReadOptions, arriving: Record, file_is_gone: Callable[[str], bool]
+    ) -> None:
+        """`arriving` has the files that were read again, and those that a table has dropped, without rows."""
+        self._cache, self._spec, self._options = cache, spec, options
+        self._file_is_gone = lru_cache(maxsize=None)(file_is_gone)
+        self._before = cache.intact()
+        self._arrived = list(arriving.sources)
+        self._after = Record(self._before.files | arriving.files, self._before.sources | self._recognised(arriving))
+        self._keys = CacheKeys(cache, self._after, spec, options.timezone)
+
+    def _recognised(self, arriving: Record) -> dict[str, Source]:
+        """Rows that were only touched, moved or copied are no newer than they were, nor less forgotten."""
+        known = {one.content: one for one in self._before.sources.values() if one.spans or one.status == "forgotten"}
+        sources = dict(arriving.sources)
+        for name, source in arriving.sources.items():
+            if earlier := known.get(source.content):
+                is_forgotten = earlier.status == "forgotten"
+                sources[name] = source.forgotten() if is_forgotten else replace(source, arrival=earlier.arrival)
+        return sources
+
+    def work_out(self, on_overwrite: OnOverwrite | None) -> tuple[Record, Changes]:
+        """The record to commit. Writes data files, if only some rows of a file that is gone remain."""
+        self._retire_gone_copies()
+        if on_overwrite == "add":
+            self._keep_overwritten_rows()
+        elif on_overwrite is None:
+            self._refuse_unrelated_overwrites()
+        self._trim_gone_sources()
+        edits = {name: one for name, one in self._after.sources.items() if one != self._before.sources.get(name)}
+        return Record.replayed([Record(self._after.files, edits)]), self._changes()
+
+    def _is_gone(self, name: str) -> bool:
+        source = self._after.sources[name]
+        return source.status == "detached" or (source.is_file and self._file_is_gone(name))
+
+    def _overwritten(self) -> dict[str, Source]:
+        """The earlier selves of the files that now hold something else."""
+        earlier = {name: self._before.sources.get(name, Source()) for name in self._arrived}
+        return {
+            name: one for name, one in earlier.items() if one.spans and one.content != self._after.sources[name].content
+        }
+
+    def _retire_gone_copies(self) -> None:
+        """A file that was moved, or copied and then deleted, lives on as the other one, corrections and all."""
+        holders: dict[str, dict[str, None]] = defaultdict(dict)
+        for name, source in (*self._before.sources.items(), *self._after.sources.items()):
+            if source.spans:
+                holders[source.content][name] = None
+        arrived = set(self._arrived)
+        for names in (list(names) for names in holders.values() if len(names) > 1):
+            gone = [name for name in names if name not in arrived and self._is_gone(name)]
+            for name in gone[1:] if gone == names else gone:
+                self._after.sources[name] = Source()
+
+    def _keep_overwritten_rows(self) -> None:
+        held = {source.content for source in self._after.sources.values() if source.spans}
+        for name, earlier in self._overwritten().items():
+            if earlier.content not in held:
+                self._after.sources[f"{name} (overwritten, {earlier.content[:12]})"] = earlier.detached()
+
+    def _refuse_unrelated_overwrites(self) -> None:
+        if not (overwritten := self._overwritten()):
+            return
+        sizes = [source.rows for source in overwritten.values()]
+        earlier = self._keys.of(overwritten.values())[KEY]
+        comes_again = _among(earlier, self._keys.of(map(self._after.sources.__getitem__, self._arrived))[KEY])
+        stays = _among(earlier, self._keys.of(self._after.sources.values())[KEY])
+        for name, stop, size in zip(overwritten, np.cumsum(sizes), sizes, strict=True):
+            if not comes_again[stop - size : stop].any() and not stays[stop - size : stop].all():
+                raise DataError(
+                    f"{name} has changed, and shares no key with the {size:,} rows that it had in {self._cache.root}.",
+                    "Say what that means: --on-overwrite add keeps the earlier rows too, and --on-overwrite replace "
+                    "retires them. In a nightly file the key is on_overwrite.",
+                )
+
+    def _trim_gone_sources(self) -> None:
+        sources = {name: source for name, source in self._after.sources.items() if source.spans}
+        superseded = {name: rows for name, rows in self._keys.superseded(sources).items() if self._is_gone(name)}
+        with CacheAppender(self._cache, self._spec, self._options.backbone) as appender:
+            for name, flags in superseded.items():
+                appender.begin(name, "")
+                if not flags.all():
+                    self._copy_rows(appender, name, sources[name], ~flags)
+        self._after.files |= appender.record.files
+        self._keys.add(appender.record)
+        for name, rest in appender.record.sources.items():
+            self._after.sources[name] = replace(sources[name].detached(), spans=rest.spans)
+
+    def _copy_rows(self, appender: CacheAppender, name: str, source: Source, wanted: Array) -> None:
+        reader, done = Reader(self._spec, ReadOptions()), 0
+        for span in source.spans:
+            for rows in reader.as_stored(self._cache.shard(self._after, span)):
+                keep = wanted[done : done + len(rows.table)]
+                done += len(keep)
+                lengths = None if rows.lengths is None else rows.lengths[keep]
+                features = rows.features[keep] if lengths is None else rows.features[keep, : lengths.max(initial=1)]
+                appender.append(name, Rows(rows.table.filter(keep), features, None, lengths, rows.inputs_given))
+
+    def _changes(self) -> Changes:
+        before, after = _by_content(self._before), _by_content(self._after)
+        growth = {content: one.rows - before.get(content, Source()).rows for content, one in after.items()}
+        imported = sum(rows for rows in growth.values() if rows > 0)
+        retired = self._before.rows + imported - self._after.rows
+        if not (imported or retired):
+            return Changes()
+        added = self._keys.of(after[content] for content, rows in growth.items() if rows > 0)[KEY]
+        others = self._keys.of(after[content] for content, rows in growth.items() if rows <= 0)[KEY]
+        left = self._keys.of(source for content, source in before.items() if content not in after)[KEY]
+        removed = int((~_among(left, pl.concat([added, others]))).sum()) if len(left) else 0
+        repeated = len(added) - added.filter(~_among(added, others)).n_unique()
+        return Changes(imported, retired - removed, removed, repeated)
+
+
+def _among(keys: pl.Series, others: pl.Series) -> Array:
+    return keys.is_in(others.implode()).to_numpy()
+
+
+def _by_content(record: Record) -> dict[str, Source]:
+    return {source.content: source for source in record.distinct_sources().values()}

@@ -1,0 +1,1 @@
+"""`inspect`: what some data holds."""

@@ -1,0 +1,111 @@
+"""The one form of an id, whichever type or spelling a file gives it.
+
+17850, 17850.0 and "17850" are one id, and "017850" is another. A UUID is one id as bytes and as text, in either
+letter case, with dashes or without.
+"""
+
+import re
+import uuid
+from collections.abc import Callable
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heads.rows import Array
+from heads.rows.sequences import is_text
+
+TEXT = pa.large_string()
+EXACT_BELOW = {pa.float16(): 2**11, pa.float32(): 2**24, pa.float64(): 2**53}
+# A whole number as pandas, R and spreadsheets print a float. Not 12.000, which may be twelve thousand.
+PRINTED_FLOAT = r"^-?(?:(?:0|[1-9]\d*)\.(?:0{1,2}|0{4,})|[1-9](?:[.,]\d+)?[eE]\+\d{1,3})$"
+# From this many digits, a spreadsheet saves a number rounded to what its cell shows.
+SPREADSHEET_ROUNDS_FROM = 12
+UUID = r"(?i)^(?:urn:uuid:|\{)?" + "-?".join(f"[0-9a-f]{{{digits}}}" for digits in (8, 4, 4, 4, 12)) + r"\}?$"
+USUAL_UUID = "^" + "-".join(f"[0-9a-f]{{{digits}}}" for digits in (8, 4, 4, 4, 12)) + "$"
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def is_bytes(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """As a person would write each value. Text stays as it is."""
+    kind = column.type
+    if pa.types.is_floating(kind):
+        numbers = column.cast(pa.float64())
+        is_whole = pc.and_(pc.equal(numbers, pc.floor(numbers)), pc.less(pc.abs(numbers), 2.0**63))
+        digits = pc.if_else(is_whole, numbers, None).cast(pa.int64(), safe=False).cast(TEXT)
+        return pc.if_else(pc.is_nan(numbers), None, pc.coalesce(digits, column.cast(TEXT)))
+    if is_bytes(kind):
+        return pa.array([None if raw is None else _bytes_as_text(raw) for raw in column.to_pylist()], TEXT)
+    if pa.types.is_decimal(kind) and kind.scale:
+        column = pa.array([None if number is None else f"{number:f}" for number in column.to_pylist()], TEXT)
+    elif not pa.types.is_timestamp(kind):
+        return column.cast(TEXT)
+    return pc.replace_substring_regex(column.cast(TEXT), r"(?:\.0+|(\.\d*?[1-9])0+)(Z|[+-]\d+)?$", r"\1\2")
+
+
+def _bytes_as_text(raw: bytes) -> str:
+    """Impala and Hive store text without marking it so."""
+    text = raw.decode(errors="surrogateescape")
+    if text.isprintable():
+        return text
+    return str(uuid.UUID(bytes=raw)) if len(raw) == 16 else raw.hex()
+
+
+def canonical(column: pa.Array) -> pa.Array:
+    """Equal for two values just when they are the same id. Null where there is none."""
+    text = as_text(column)
+    if pa.types.is_integer(column.type):
+        return text
+    text = pc.utf8_trim_whitespace(text)
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFC")
+    text = _respelt(text, pc.match_substring_regex(text, PRINTED_FLOAT), _digits)
+    if (pc.max(pc.binary_length(text)).as_py() or 0) >= 32:
+        unusual = pc.and_not(pc.match_substring_regex(text, UUID), pc.match_substring_regex(text, USUAL_UUID))
+        text = _respelt(text, unusual, lambda spelling: str(uuid.UUID(spelling.lower())))
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _respelt(text: pa.Array, where: pa.Array, respell: Callable[[str], str]) -> pa.Array:
+    if not where.true_count:
+        return text
+    spellings = pa.array(map(respell, text.filter(where).to_pylist()), TEXT)
+    return pc.replace_with_mask(text, where.fill_null(False), spellings)
+
+
+def _digits(printed: str) -> str:
+    number = Decimal(printed.replace(",", "."))
+    return str(int(number)) if number == int(number) else printed
+
+
+def has_lost_digits(column: pa.Array) -> Array:
+    """Which values passed through a float too short to hold them, and may now be another's id."""
+    lost = np.zeros(len(column), bool)
+    if pa.types.is_floating(column.type):
+        lost = np.abs(column.cast(pa.float64()).to_numpy(zero_copy_only=False)) >= EXACT_BELOW[column.type]
+    elif is_text(column.type):
+        text = pc.utf8_trim_whitespace(column)
+        printed = pc.match_substring_regex(text, PRINTED_FLOAT).fill_null(False)
+        lost[printed.to_numpy(zero_copy_only=False)] = list(map(_is_rounded, text.filter(printed).to_pylist()))
+    return lost
+
+
+def _is_rounded(printed: str) -> bool:
+    whole = abs(int(Decimal(printed.replace(",", "."))))
+    shown = len(re.sub(r"\D", "", printed.lower().partition("e")[0]))
+    return whole >= EXACT_BELOW[pa.float64()] or len(str(whole)) >= max(SPREADSHEET_ROUNDS_FROM, shown + 1)
+
+
+def without_padding(ids: pa.Array) -> pa.Array:
+    """Canonical ids as they would be in a column of numbers, which keeps no leading zeros."""
+    if not pc.any(pc.starts_with(ids, "0")).as_py():
+        return ids
+    return pc.replace_substring_regex(ids, r"^0+(\d+)$", r"\1")

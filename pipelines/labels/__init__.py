@@ -1,0 +1,1 @@
+"""Label tables, and their join to the rows."""

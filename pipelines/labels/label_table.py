@@ -1,0 +1,191 @@
+"""Labels that arrive apart from the features, and their join to the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from heads.checksums import checksum
+from heads.rows import Array, ColumnError
+from heads.rows.sequences import column_of, is_missing
+from heads.spec import HeadSpec
+from pipelines.base.errors import DataError
+from pipelines.features.read_options import ReadOptions
+from pipelines.features.rejects import to_parquet
+from pipelines.features.specs import column_errors
+from pipelines.keys import dates
+from pipelines.keys.ids import as_text, canonical, has_lost_digits, is_number, without_padding
+from pipelines.keys.row_keys import dated, days_of
+from pipelines.labels.label_files import LabelFiles
+from pipelines.storage.location import Location
+
+SPREADSHEET_DIGITS = 15
+THOUSANDS = r"^\d{1,3}([.,'\p{Zs}]\d{2,3})*[.,'\p{Zs}]\d{3}$"
+
+
+@dataclass(frozen=True)
+class _Index:
+    keys: pa.Array  # distinct
+    entries: Array  # the table's row for each
+
+
+class LabelTable:
+    def __init__(self, file: Location, spec: HeadSpec, options: ReadOptions) -> None:
+        self.file, self._spec, self._zone = file, spec, options.timezone
+        files = LabelFiles(file, spec, options)
+        if not (tables := files.tables()):
+            raise DataError(f"{file} has no row with a {spec.columns.id}.", "Check the export.")
+        first = next(iter(tables.values()))
+        join = spec.labels.join_columns(first)
+        self._own_id, self._row_id = join.in_labels, join.in_rows
+        for name in (*spec.columns.labels, spec.columns.date):  # a null filled in for one could pass for "no event"
+            if 0 < len(lacking := [one for one in tables if name not in tables[one].column_names]) < len(tables):
+                raise DataError(f"{lacking[0]} has no {name}, unlike other files there.", "Give all the same columns.")
+        for one, table in tables.items():
+            if self._own_id not in table.column_names:
+                raise files.no_header(one, table.column_names)
+            tables[one] = table.filter(~is_missing(column_of(table, self._own_id)))
+        self._label_names = [name for name in spec.columns.labels if name in first.column_names]
+        self._tables, self._ids = tables, pa.concat_arrays([self._ids_of(*item) for item in tables.items()])
+        if not len(self._ids):
+            raise DataError(f"{file} has no row with a {self._own_id}.", "Check the export.")
+        self._labels = pa.table({name: self._joined_labels(name) for name in self._label_names})
+        self._has_numbers = all(is_number(table[self._own_id].type) for table in tables.values())
+        self._indexes: dict[tuple[bool, bool], _Index] = {}
+
+    def _ids_of(self, file: Location, table: pa.Table) -> pa.Array:
+        column = column_of(table, self._own_id)
+        with column_errors(file):
+            if pa.types.is_nested(column.type):
+                raise ColumnError(f"{self._own_id} holds {column.type}; expected one id a row")
+            if lost := column.filter(has_lost_digits(column)):
+                raise ColumnError(f"the id {lost[0]} has lost digits as a float; save ids as text or plain digits")
+        return canonical(column)
+
+    def _joined_labels(self, name: str) -> pa.ChunkedArray:
+        columns = [column_of(table, name) for table in self._tables.values()]
+        if len({column.type for column in columns}) > 1 and not any(pa.types.is_nested(c.type) for c in columns):
+            columns = [as_text(column) for column in columns]
+        try:
+            return pa.concat_tables((pa.table({name: column}) for column in columns), promote_options="permissive")[0]
+        except pa.ArrowException as error:
+            raise DataError(f"The files of {self.file} differ in the type of {name}: {error}", "Use one.") from error
+
+    @property
+    def digest(self) -> str:
+        return checksum(
+            "".join(checksum(to_parquet(table.combine_chunks())) for table in self._tables.values()).encode()
+        )
+
+    def match(self, rows: pa.Table) -> tuple[pa.Table, Array]:
+        """The rows that have an entry here, with its labels, and which rows those are."""
+        spec = self._spec
+        if self._row_id not in rows.column_names:
+            raise DataError(f"{self.file} labels rows by {self._row_id}, which the data does not have.")
+        if spec.columns.date in rows.column_names and spec.columns.date not in self._first_table.column_names:
+            raise DataError(
+                f"The data has {spec.columns.date}, but {self.file} does not.",
+                f"A label belongs to one date: add that column, or name it with --column {spec.columns.date}=NAME.",
+            )
+        index, ids, days = self._keys_of(rows)
+        found = pc.index_in(dated(ids, days), index.keys).fill_null(-1).to_numpy()
+        matched = found >= 0
+        with column_errors(self.file):
+            self._require_whole_ids(ids.filter(~matched), ids)
+        own_labels = [name for name in spec.columns.labels if name in rows.column_names]
+        labelled = rows.drop_columns(own_labels).filter(matched)
+        labels = self._labels.take(index.entries[found[matched]])
+        for name in labels.column_names:
+            labelled = labelled.append_column(name, labels[name])
+        return labelled, matched
+
+    def has_entry(self, rows: pa.Table) -> Array:
+        """For rejected rows, whose keys may be unsound."""
+        if self._row_id not in rows.column_names:
+            return np.zeros(len(rows), bool)
+        index, ids, days = self._keys_of(rows)
+        return np.asarray(pc.is_in(dated(ids, days), index.keys))
+
+    def example_keys(self, rows: pa.Table) -> str:
+        index, ids, days = self._keys_of(rows[:1])
+        return f"Its keys look like '{index.keys[0]}', and the data's {self._row_id} like '{dated(ids, days)[0]}'."
+
+    @property
+    def _first_table(self) -> pa.Table:
+        return next(iter(self._tables.values()))
+
+    def _keys_of(self, rows: pa.Table) -> tuple[_Index, pa.Array, pa.Array | None]:
+        """The index to look `rows` up in, and their ids and days. Against numbers, leading zeros don't count."""
+        column = column_of(rows, self._row_id)
+        ids = canonical(column)
+        days = days_of(self._spec, rows) if self._spec.columns.date in self._first_table.column_names else None
+        variant = (days is not None, is_number(column.type))
+        with column_errors(self.file):
+            if variant not in self._indexes:
+                self._indexes[variant] = self._index(*variant)
+            if self._has_numbers and not (bare := without_padding(ids)).equals(ids):
+                if pc.count_distinct(bare) != pc.count_distinct(ids):
+                    raise ColumnError("its ids are numbers, and the data's differ in leading zeros; save them as text")
+                ids = bare
+        return self._indexes[variant], ids, days
+
+    def _require_whole_ids(self, unmatched: pa.Array, every: pa.Array) -> None:
+        """A spreadsheet drops leading zeros, and zeroes the digits after the fifteenth."""
+        if not len(unmatched):
+            return
+        ours = self._ids
+        if not (bare := without_padding(unmatched)).equals(unmatched):
+            is_cut = pc.and_not(pc.and_(pc.not_equal(bare, unmatched), pc.is_in(bare, ours)), pc.is_in(bare, every))
+            if is_cut.true_count:
+                padded, cut = unmatched.filter(is_cut)[0], bare.filter(is_cut)[0]
+                raise ColumnError(f"it has the id {cut} and the data {padded}; save ids as text, with leading zeros")
+        long_ids = _longer_than_a_spreadsheets(ours)
+        if len(long_ids) and _are_zeroed(long_ids) and not _are_zeroed(_longer_than_a_spreadsheets(unmatched)):
+            raise ColumnError(f"the id {long_ids[0]} has lost its last digits in a spreadsheet; save ids as text")
+
+    def _index(self, is_dated: bool, against_numbers: bool) -> _Index:
+        ids = self._ids
+        if against_numbers:
+            if unclear := ids.filter(pc.match_substring_regex(ids, THOUSANDS)):
+                raise ColumnError(f"the id {unclear[0]} may have a thousands separator; save ids as plain digits")
+            ids = pc.replace_substring_regex(ids, r"^\+?0*(\d+?)(?:[.,]0*)?$", r"\1")
+        keys = dated(ids, self._days(ids) if is_dated else None)
+        encoded = keys.dictionary_encode()
+        codes = encoded.indices.to_numpy()
+        entries = np.unique(codes, return_index=True)[1]
+        repeats = np.flatnonzero(entries[codes] != np.arange(len(codes)))
+        firsts, agains = (self._labels.take(rows).to_pylist() for rows in (entries[codes[repeats]], repeats))
+        for row, first, again in zip(repeats, firsts, agains, strict=True):
+            if list(map(_comparable, first.values())) != list(map(_comparable, again.values())):
+                raise ColumnError(f"{keys[row]} has conflicting labels, {first} and {again}; keep one")
+        return _Index(encoded.dictionary, entries)
+
+    def _days(self, ids: pa.Array) -> pa.Array:
+        name = self._spec.columns.date or ""
+        columns = [column_of(table, name) for table in self._tables.values()]
+        if len({column.type for column in columns}) == 1:  # so that one file's dates may settle another's spelling
+            columns = [pa.concat_arrays(columns)]
+        days = pa.concat_arrays([dates.sure_days(column, name, self._zone) for column in columns])
+        if days.null_count:
+            row = pc.index(days.is_null(), True).as_py()
+            spelling = pa.concat_arrays(list(map(as_text, columns)))[row].as_py()
+            if spelling:
+                raise ColumnError(f"{name} has {spelling!r}, which is not a date; write it as YYYY-MM-DD")
+            raise ColumnError(f"{ids[row]} has no {name}")
+        return days
+
+
+def _longer_than_a_spreadsheets(ids: pa.Array) -> pa.Array:
+    return ids.filter(pc.and_(pc.greater(pc.binary_length(ids), SPREADSHEET_DIGITS), pc.ascii_is_decimal(ids)))
+
+
+def _are_zeroed(long_ids: pa.Array) -> bool:
+    return not pc.match_substring_regex(long_ids, rf"^\d{{{SPREADSHEET_DIGITS},}}[1-9]").true_count
+
+
+def _comparable(label: object) -> object:
+    try:
+        return repr(float(str(label)))
+    except ValueError:
+        return str(label).casefold()

@@ -1,0 +1,1 @@
+"""`nightly`: import, retrain, promote and score, from one file."""

@@ -1,0 +1,1 @@
+"""`promote`, `rollback` and `models`: which version is the champion."""

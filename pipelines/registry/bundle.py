@@ -1,0 +1,81 @@
+"""A registered model's data files: the head, what its data looked like, and the rows that it saw."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors
+
+from heads.checksums import DamagedError, UnknownFormatError, checksum
+from heads.model import CARD_FILE, WEIGHTS_FILE, Model
+from pipelines.base.digest import digest
+from pipelines.base.errors import DataError
+from pipelines.keys.seen import SeenRows
+
+SEEN_FILE, REFERENCE_FILE, HISTORY_FILE = "seen.parquet", "reference.json", "history.json"
+REPLACE_IT = (
+    "Restore them from a backup. Or repeat the `train` or `register` that made it, which gives a new version, "
+    "and `promote --force` that or another one."
+)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What is served. The seen rows are kept apart from it, since their hashes give guessable ids away."""
+
+    model: Model
+    reference: dict[str, dict[str, object]] = field(default_factory=dict)  # for drift
+    history: list[dict[str, float]] = field(default_factory=list)
+    digest: str = ""  # of what decides its scores; known once it has been stored
+
+    def save(self, folder: Path) -> None:
+        self.model.save(folder)
+        (folder / REFERENCE_FILE).write_text(json.dumps(self.reference))
+        (folder / HISTORY_FILE).write_text(json.dumps(self.history))
+
+    @classmethod
+    def load(cls, folder: Path, name: object, expected: Mapping[str, str]) -> Self:
+        """`expected` has the checksums of its files, if they are known."""
+        with _opening(name):
+            model, found = Model.load(folder), _verified(folder, expected)
+            reference, history = (json.loads((folder / file).read_bytes()) for file in (REFERENCE_FILE, HISTORY_FILE))
+        return cls(model, reference, history, digest(found[CARD_FILE], found[WEIGHTS_FILE]))
+
+
+def save_seen(seen: SeenRows, folder: Path) -> None:
+    pq.write_table(pa.table({"mark": seen.hashes}), folder / SEEN_FILE, use_dictionary=False, write_page_checksum=True)
+
+
+def load_seen(folder: Path, name: object, expected: Mapping[str, str], as_spelt: bool) -> SeenRows:
+    with _opening(name):
+        _verified(folder, expected)
+        file = pq.ParquetFile(folder / SEEN_FILE, page_checksum_verification=True)
+        return SeenRows(file.read()["mark"].to_numpy(), as_spelt)
+
+
+def checksums_in(folder: Path) -> dict[str, str]:
+    return {file.name: checksum(file.read_bytes()) for file in sorted(folder.iterdir()) if file.is_file()}
+
+
+def _verified(folder: Path, expected: Mapping[str, str]) -> dict[str, str]:
+    found = checksums_in(folder)
+    if wrong := [name for name in found if expected.get(name, found[name]) != found[name]]:
+        raise DamagedError(f"{wrong[0]} fails its checksum")
+    return found
+
+
+@contextmanager
+def _opening(name: object) -> Iterator[None]:
+    try:
+        yield
+    except UnknownFormatError as error:
+        raise DataError(
+            f"Can't open {name}: {error}.", f"Upgrade riskheads. If its files are damaged: {REPLACE_IT}"
+        ) from error
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise DataError(f"The files of {name} are damaged: {error}.", REPLACE_IT) from error

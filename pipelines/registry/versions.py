@@ -1,0 +1,201 @@
+"""The MLflow model registry: versions, aliases, and the record of each move of `@champion`."""
+
+import json
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from pipelines.registry.mlflow_store import Store, mlflow_errors, unless
+
+# isort: split
+import mlflow
+
+from pipelines.base.errors import DataError, UsageError, did_you_mean
+from pipelines.keys.seen import SeenRows
+from pipelines.registry.bundle import Bundle
+from pipelines.registry.model_files import ModelFiles, upload
+from pipelines.registry.model_ref import CHALLENGER, CHAMPION, NAME, ModelRef
+from pipelines.registry.tracking import Run
+
+IDENTITY_TAG = "riskheads.identity"
+REQUEST_TAG = "riskheads.request"  # the last request that this version answered
+SUMMARY_TAG = "riskheads.summary"
+MOVE_TAG = "riskheads.move."
+
+
+@dataclass(frozen=True)
+class Version:
+    name: str
+    number: int
+    run_id: str | None
+    summary: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.number}"
+
+    def names(self) -> dict[str, Any]:
+        return {"model_name": self.name, "model_version": self.number}
+
+
+def _version(entry: Any) -> Version:
+    summary = json.loads(entry.tags.get(SUMMARY_TAG, "{}"))
+    return Version(entry.name, int(entry.version), entry.run_id, summary)
+
+
+def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
+    page = search(*query)
+    yield from page
+    while page.token:
+        page = search(*query, page_token=page.token)
+        yield from page
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self._store, self._client = store, store.client
+        # Versions never change, and a night asks for the same champion and challenger at several steps.
+        self._download = lru_cache(maxsize=2)(self._fetch)
+        self._seen_rows = lru_cache(maxsize=2)(self._fetch_seen)
+
+    @mlflow_errors()
+    def names(self) -> list[str]:
+        """Other teams may share the registry, under names that we could not have given."""
+        found = (model.name for model in _all_pages(self._client.search_registered_models))
+        return sorted(name for name in found if re.fullmatch(NAME, name))
+
+    @mlflow_errors()
+    def _model(self, name: str) -> Any:
+        with unless("RESOURCE_DOES_NOT_EXIST"):
+            return self._client.get_registered_model(name)
+        return None
+
+    def require(self, name: str) -> None:
+        if not self._model(name):
+            hint = (
+                did_you_mean(name, self.names())
+                or f"{mlflow.get_tracking_uri()} has none: check --workspace, or train one."
+            )
+            raise UsageError(f"There is no model called {name}.", hint)
+
+    def aliases(self, name: str) -> dict[str, int]:
+        model = self._model(name)
+        return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
+
+    @mlflow_errors()
+    def versions(self, name: str) -> list[Version]:
+        """`name` is safe in a filter: ModelRef admits no quote."""
+        found = _all_pages(self._client.search_model_versions, f"name = '{name}'")
+        return sorted(map(_version, found), key=lambda version: version.number)
+
+    @mlflow_errors()
+    def resolve(self, ref: ModelRef) -> Version:
+        self.require(ref.name)
+        aliases = self.aliases(ref.name)
+        if number := ref.version or aliases.get(ref.alias or ""):
+            with unless("RESOURCE_DOES_NOT_EXIST"):
+                return _version(self._client.get_model_version(ref.name, str(number)))
+        versions = self.versions(ref.name)
+        if ref.alias == "latest" and versions:
+            return versions[-1]
+        if ref.alias == CHAMPION:
+            raise UsageError(
+                f"{ref.name} has no champion yet.",
+                f"Run `riskheads promote {ref.name} --on DATA`, or name a version, such as {ref.name}@{CHALLENGER}.",
+            )
+        known = [*(f"{ref.name}@{alias}" for alias in aliases), *map(str, versions[-10:])]
+        raise UsageError(f"There is no {ref}.", f"There are: {', '.join(known)}.")
+
+    @mlflow_errors()
+    def download(self, version: Version) -> Bundle:
+        """Reads data files only: no code from the registry runs."""
+        if not version.summary:
+            raise UsageError(f"{version} was not made by riskheads.", "Adopt its weights with `riskheads register`.")
+        return self._download(version.name, version.number)
+
+    def readable(self, version: Version) -> Bundle | None:
+        """None if its files are gone or damaged, or were never ours."""
+        with suppress(DataError, UsageError):
+            return self.download(version)
+        return None
+
+    @mlflow_errors()
+    def seen_rows(self, version: Version) -> SeenRows:
+        return self._seen_rows(version.name, version.number)
+
+    def _fetch(self, name: str, number: int) -> Bundle:
+        bundle = ModelFiles(self._store, name, number).bundle()
+        backbone = bundle.model.backbone or self.champions_backbone(name, before=number)
+        return replace(bundle, model=replace(bundle.model, backbone=backbone))
+
+    def _fetch_seen(self, name: str, number: int) -> SeenRows:
+        return ModelFiles(self._store, name, number).seen_rows()
+
+    def champions_backbone(self, name: str, before: int | None = None) -> str | None:
+        """The tag of the latest champion that has one. A later version without a tag takes that."""
+        numbers = [move["to"] for move in self.moves(name)] + list(filter(None, [self.aliases(name).get(CHAMPION)]))
+        if not (numbers := [number for number in numbers if before is None or number < before]):
+            return None
+        tags = {version.number: version.summary.get("backbone") for version in self.versions(name)}
+        return next(filter(None, map(tags.get, reversed(numbers))), None)
+
+    @mlflow_errors()
+    def find(self, name: str, identity: str) -> Version | None:
+        """The version that was made from the same things, if its files are still sound."""
+        for tag in (IDENTITY_TAG, REQUEST_TAG):
+            found = self._client.search_model_versions(f"name = '{name}' and tags.`{tag}` = '{identity}'")
+            for version in map(_version, found):
+                with suppress(DataError):
+                    self.download(version)
+                    self.seen_rows(version)
+                    return version
+        return None
+
+    @mlflow_errors()
+    def also_known_as(self, version: Version, identity: str) -> None:
+        self._client.set_model_version_tag(version.name, str(version.number), REQUEST_TAG, identity)
+
+    @mlflow_errors()
+    def add(
+        self, name: str, bundle: Bundle, seen: SeenRows, run: Run, identity: str, summary: dict[str, Any]
+    ) -> Version:
+        source, tags = upload(self._store, run, bundle, seen)
+        with unless("RESOURCE_ALREADY_EXISTS"):
+            self._client.create_registered_model(name)
+        described = {"head": bundle.model.spec.kind, "backbone": bundle.model.backbone} | summary
+        tags |= {IDENTITY_TAG: identity, SUMMARY_TAG: json.dumps(described)}
+        return _version(self._client.create_model_version(name, source, run.id, tags))
+
+    @mlflow_errors()
+    def annotate(self, version: Version, **facts: Any) -> None:
+        self._client.set_model_version_tag(
+            version.name, str(version.number), SUMMARY_TAG, json.dumps(version.summary | facts)
+        )
+
+    @mlflow_errors()
+    def point(self, alias: str, version: Version) -> None:
+        self._client.set_registered_model_alias(version.name, alias, str(version.number))
+
+    def moves(self, name: str) -> list[dict[str, Any]]:
+        """Oldest first. A last move that was recorded but never made is left out."""
+        model = self._model(name)
+        tags = sorted(model.tags.items()) if model else []
+        moves = [json.loads(text) for key, text in tags if key.startswith(MOVE_TAG)]
+        champion = self.aliases(name).get(CHAMPION)
+        unmade = moves and moves[-1]["to"] != champion and moves[-1]["from"] == champion
+        return moves[:-1] if unmade else moves
+
+    @mlflow_errors()
+    def move_champion(self, version: Version, kind: str, evidence: dict[str, Any]) -> dict[str, Any]:
+        """Aliases keep no history, so the move is recorded first: no champion is ever without its evidence."""
+        before = self.aliases(version.name).get(CHAMPION)
+        when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        move = {"kind": kind, "from": before, "to": version.number, "time": when, "evidence": evidence}
+        self._client.set_registered_model_tag(
+            version.name, f"{MOVE_TAG}{len(self.moves(version.name)):06d}", json.dumps(move)
+        )
+        self.point(CHAMPION, version)
+        return move

@@ -1,0 +1,1 @@
+"""`score` and `load`: from features to published scores. Start with driver.py and worker.py."""

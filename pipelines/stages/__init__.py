@@ -1,1 +1,0 @@
-"""One module for each step of the work, run by the driver."""

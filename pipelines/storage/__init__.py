@@ -1,0 +1,1 @@
+"""Paths on any filesystem, checksummed records, shards of files, and the workspace."""

@@ -1,0 +1,105 @@
+"""The folder or URI that holds checkpoints, saved scores, rejected rows, reports and the embedded MLflow."""
+
+import os
+import re
+import tempfile
+import time
+from dataclasses import dataclass
+
+from heads.checksums import DamagedError, UnknownFormatError, decode_record, encode_record
+from pipelines.base.errors import DataError, UsageError
+from pipelines.storage.location import DAY, STAGED_NAME, Location, age
+from pipelines.storage.records import read_derived
+
+FORMAT_VERSION = 1
+MARKER, LAST_START = "workspace.json", "last_start.json"
+KEEP_DAYS = 14
+PRUNED = ("scratch", "rejected", "reports", "training")
+# Everything that we put in those folders and among the logs has such a name; anything else there is not ours.
+OUR_NAME = re.compile(r"(ray-)?H|H\.(parquet|lock)|.+-H\.html|\d{8}-\d{6}-H\.log".replace("H", "[0-9a-f]{32}"))
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Location
+
+    def open(self) -> None:
+        marker = self.root / MARKER
+        if self.root.info().is_file:
+            raise UsageError(f"The workspace {self.root} is a file.", "Give --workspace a folder.")
+        taken = [name for name in (*PRUNED, "mlflow", "scores", "nights") if (self.root / name).exists()]
+        try:
+            decode_record(marker.read(), FORMAT_VERSION)
+        except UnknownFormatError as error:
+            raise DataError(
+                f"Can't open the workspace {self.root}: {error}.",
+                f"Upgrade riskheads. If no later release has used it, {marker} is damaged: make it an empty file.",
+            ) from error
+        except (FileNotFoundError, DamagedError) as error:
+            if taken and isinstance(error, FileNotFoundError):
+                raise UsageError(
+                    f"{self.root} is not a workspace, and has a {taken[0]} folder that riskheads did not make.",
+                    "Give --workspace a folder of its own.",
+                ) from None
+            marker.write(encode_record({}, FORMAT_VERSION))
+
+    def next_sequence_number(self, after: int) -> int:
+        """A number above `after` and all those given before, even by a machine whose clock is ahead of this one's."""
+        file = self.root / LAST_START
+        last = read_derived(file, FORMAT_VERSION) or {}
+        number: int = max(time.time_ns(), after + 1, last.get("number", 0) + 1)
+        file.write(encode_record({"number": number}, FORMAT_VERSION))
+        return number
+
+    @property
+    def publishing_lock(self) -> Location:
+        return self.root / "publishing.lock"
+
+    @property
+    def mlflow(self) -> Location:
+        return self.root / "mlflow"
+
+    @property
+    def scratch(self) -> Location:
+        return self.root / "scratch"
+
+    @property
+    def logs(self) -> Location:
+        local = self.root if self.root.is_local else Location(tempfile.gettempdir()) / f"riskheads-{os.getuid()}"
+        return local / "logs"
+
+    def training(self, identity: str) -> Location:
+        return self.root / "training" / identity
+
+    def saved_scores(self, model_name: str) -> Location:
+        return self.root / "scores" / model_name
+
+    def deliveries(self, model_name: str) -> Location:
+        return self.saved_scores(model_name) / "deliveries"
+
+    def rejected(self, identity: str, kept_in: Location | None = None, stage: str = "") -> Location:
+        """In a folder that is pruned, unless they are to be `kept_in` another."""
+        return (
+            kept_in / f"rejected-{stage}-{identity}.parquet"
+            if kept_in
+            else self.root / "rejected" / f"{identity}.parquet"
+        )
+
+    def report(self, model_name: str, run_id: str) -> Location:
+        return self.root / "reports" / f"{model_name}-{run_id}.html"
+
+    def night(self, date: str) -> Location:
+        return self.root / "nights" / date
+
+    def prune(self) -> None:
+        """Delete what nothing has touched for KEEP_DAYS. Nights and models stay; scores prune themselves."""
+        started = (self.root / LAST_START).info()
+        now = started.mtime_ns / 1e9 if started.is_file else time.time()  # this machine's clock may be days off
+        for folder in (self.logs, *(self.root / name for name in PRUNED)):
+            for info in folder.entries():
+                staged, entry = STAGED_NAME.fullmatch(info.base_name), folder.at(info.path)
+                if not (staged or OUR_NAME.fullmatch(info.base_name)):
+                    continue
+                files = [info] if info.is_file else [file for file in entry.entries(True) if file.is_file]
+                if files and all(age(file, now) > DAY * (1 if staged else KEEP_DAYS) for file in files):
+                    entry.delete() if info.is_file else entry.delete_folder()

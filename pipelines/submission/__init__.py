@@ -1,0 +1,1 @@
+"""`submit`: a command as a Ray job."""

@@ -1,0 +1,1 @@
+"""`train`: from labelled features to a registered model. Start with driver.py and loop.py."""

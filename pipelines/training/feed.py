@@ -1,0 +1,177 @@
+"""One rank's side of a split: its features on the device, window by window, and its batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from heads.compute.precision import Compute
+from heads.rows import Array
+from heads.rows.ragged import is_uniform, runs_of_like_length, starts_of
+from heads.rows.targets import Targets
+from heads.spec import HeadSpec
+from pipelines.base.errors import DataError
+from pipelines.features.reader import as_vectors
+from pipelines.training.epoch_plan import EMPTY, Batches
+from pipelines.training.feature_reads import RowGroup, RowGroupRead
+
+# Does `feature_reads.fetch`, in order: through Ray Data in a job, directly in a test.
+Stream = Callable[[Sequence[RowGroupRead]], Iterator[pa.Table]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows in storage order: where each one's features are, and everything else about it."""
+
+    row_groups: list[RowGroup]
+    row_group_of: Array
+    row_in_group: Array
+    lengths: Array  # how many vectors each row has
+    targets: Targets
+    weights: Array  # by class
+    counts: Array  # [N, terms]: what each row adds to the loss's denominators, weight included
+
+    def __len__(self) -> int:
+        return len(self.row_group_of)
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """Rows of one step that are padded together. An EMPTY one has no weight."""
+
+    rows: Array
+    features: Tensor
+    targets: dict[str, Tensor]
+    weights: Tensor
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """The features of some rows, end to end."""
+
+    rows: Array  # sorted
+    starts: Array
+    vectors: Tensor
+
+
+@dataclass(frozen=True)
+class _Destination:
+    """Some rows of one row group, and where their vectors go."""
+
+    positions: Array
+    lengths: Array
+    vectors: Tensor
+
+
+Destinations = dict[RowGroup, list[_Destination]]
+
+
+class Window:
+    """The steps that this rank takes on the rows that it has in memory."""
+
+    def __init__(self, feed: "Feed", batches: Batches, loaded: _Loaded) -> None:
+        self._feed, self._vectors, split = feed, loaded.vectors, feed.split
+        self._share = batches.share(feed.rank, feed.ranks)
+        shortest = loaded.rows[split.lengths[loaded.rows].argmin()]
+        self._rows = np.where(self._share == EMPTY, shortest, self._share)
+        self._starts = loaded.starts[loaded.rows.searchsorted(self._rows)]
+        # [steps, terms], over all ranks
+        self.global_counts = self._upload((split.counts[batches.rows] * (batches.rows != EMPTY)[..., None]).sum(1))
+        self.steps = len(self._share)
+
+    def batch(self, step: int) -> list[MicroBatch]:
+        """One micro-batch, unless lengths differ so much that padding would be most of it."""
+        lengths = self._feed.split.lengths[self._rows[step]]
+        if is_uniform(lengths):
+            return [self._micro_batch(step, slice(None))]
+        by_length = lengths.argsort(kind="stable")
+        return [self._micro_batch(step, by_length[run]) for run in runs_of_like_length(lengths[by_length])]
+
+    def _micro_batch(self, step: int, lanes: Array | slice) -> MicroBatch:
+        split, rows, share = self._feed.split, self._rows[step, lanes], self._share[step, lanes]
+        lengths = split.lengths[rows]
+        # A short row is padded with its last vector, which the head ignores as it does any padding.
+        places = self._starts[step, lanes][:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+        features = self._vectors.index_select(0, self._upload(places.ravel()))
+        if self._feed.rows_are_sequences:
+            features = features.view(*places.shape, -1)
+        targets = {name: self._upload(values) for name, values in split.targets.take(rows).as_batch().items()}
+        return MicroBatch(share, features, targets, self._upload(split.weights[rows] * (share != EMPTY)))
+
+    def _upload(self, values: Array) -> Tensor:
+        return self._feed.compute.upload(torch.from_numpy(np.ascontiguousarray(values)))
+
+
+class Feed:
+    def __init__(self, split: Split, spec: HeadSpec, compute: Compute, stream: Stream, rank: int, ranks: int) -> None:
+        self.split, self.compute, self.rank, self.ranks = split, compute, rank, ranks
+        self.rows_are_sequences = spec.columns.rows_have_frames
+        self._width, self._stream = spec.width or 0, stream
+        self._held: _Loaded | None = None
+
+    @staticmethod
+    def hold(*wanted: tuple["Feed", Batches]) -> None:
+        """Load each feed's lone window for good. In one pass, since splits of one cache share its row groups."""
+        destinations: Destinations = {}
+        for feed, batches in wanted:
+            rows = batches.rows_to_load(feed.rank, feed.ranks)
+            feed._held = feed._laid_out(rows, feed._allocate([rows]))
+            feed._add_destinations(destinations, feed._held)
+        first_feed = wanted[0][0]
+        for _ in first_feed._fill([destinations]):
+            pass
+
+    def windows(self, plan: Sequence[Batches]) -> Iterator[Window]:
+        """Unless the features are held, each window overwrites those of the one before."""
+        if self._held:
+            yield from (Window(self, batches, self._held) for batches in plan)
+            return
+        needs = [batches.rows_to_load(self.rank, self.ranks) for batches in plan]
+        vectors = self._allocate(needs)
+        layouts = [self._laid_out(rows, vectors) for rows in needs]
+        for index in self._fill([self._add_destinations({}, loaded) for loaded in layouts]):
+            yield Window(self, plan[index], layouts[index])
+
+    def _allocate(self, needs: list[Array]) -> Tensor:
+        """Room for the largest of these sets of rows."""
+        count, dtype = max((int(self.split.lengths[rows].sum()) for rows in needs), default=0), self.compute.dtype
+        if self.compute.device.type != "cpu" or not count:
+            return torch.empty((count, self._width), dtype=dtype, device=self.compute.device)
+        # NumPy asks for huge pages, which fill several times as fast.
+        return torch.from_numpy(np.empty((count, self._width * dtype.itemsize), np.uint8)).view(dtype)
+
+    def _laid_out(self, rows: Array, vectors: Tensor) -> _Loaded:
+        return _Loaded(rows, starts_of(self.split.lengths[rows]), vectors)
+
+    def _add_destinations(self, destinations: Destinations, loaded: _Loaded) -> Destinations:
+        split = self.split
+        groups, firsts = np.unique(split.row_group_of[loaded.rows], return_index=True)
+        for group, first, rows in zip(groups, firsts, np.split(loaded.rows, firsts[1:]), strict=True):
+            start, lengths = loaded.starts[first], split.lengths[rows]
+            destination = _Destination(split.row_in_group[rows], lengths, loaded.vectors[start : start + lengths.sum()])
+            destinations.setdefault(split.row_groups[group], []).append(destination)
+        return destinations
+
+    def _fill(self, loads: list[Destinations]) -> Iterator[int]:
+        """Yields the index of each load once it is in place. One stream serves them all, and reads ahead."""
+        reads = [
+            RowGroupRead(
+                group, np.concatenate([one.positions for one in some]), np.concatenate([one.lengths for one in some])
+            )
+            for destinations in loads
+            for group, some in destinations.items()
+        ]
+        arriving = (row for table in self._stream(reads) for row in zip(*table.columns, strict=True))
+        for index, destinations in enumerate(loads):
+            for group, some in destinations.items():
+                content, error = next(arriving)
+                if error.is_valid:
+                    raise DataError(error.as_py())
+                read = self.compute.upload(as_vectors(np.frombuffer(content.as_buffer(), np.uint8), group.encoding))
+                for destination, vectors in zip(some, read.split([len(one.vectors) for one in some]), strict=True):
+                    destination.vectors.copy_(vectors)
+            yield index
+        next(arriving, None)  # lets the stream finish

@@ -1,0 +1,148 @@
+"""The driver's index of a training set: each row's place, targets and side. Features stay in storage."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from heads.checksums import checksum
+from heads.decoding import rejected_rows
+from heads.rows import Array, Problems, RowSummary
+from heads.spec import HeadSpec
+from pipelines.base.digest import digest
+from pipelines.base.errors import UsageError, did_you_mean
+from pipelines.features.cache.catalog import Cache
+from pipelines.features.cache.data_file import CacheFile
+from pipelines.features.discovery import Data
+from pipelines.features.read_options import ReadOptions
+from pipelines.features.reader import Reader
+from pipelines.features.rejects import with_source
+from pipelines.features.specs import column_errors
+from pipelines.importing.driver import convert
+from pipelines.importing.worker import Importer
+from pipelines.keys.row_keys import key_text, stable_hashes
+from pipelines.labels.label_table import LabelTable
+from pipelines.labels.labelled import Labelled, label_rows
+from pipelines.session import Session
+from pipelines.storage.location import Location
+from pipelines.storage.shard import Shard
+from pipelines.storage.threads import in_threads
+from pipelines.training.feature_reads import RowGroup
+from pipelines.training.feed import Split
+from pipelines.training.settings import TrainSettings
+
+
+@dataclass(frozen=True)
+class _Slice:
+    """The accepted rows of one shard in one row group."""
+
+    source: str
+    origin: str  # changes when the features may have
+    group: RowGroup
+    positions: Array
+    table: pa.Table
+    rejected: pa.Table | None
+    inputs_given: Mapping[str, bool]
+
+
+@dataclass(frozen=True)
+class Index:
+    """The arrays have an entry for each labelled row."""
+
+    row_groups: list[RowGroup]
+    row_group_of: Array
+    row_in_group: Array
+    lengths: Array
+    labelled: Labelled
+    summaries: list[RowSummary]
+    digest: str  # of the labelled rows alone
+
+    def split(self, spec: HeadSpec, rows: Array, class_weights: Array) -> Split:
+        targets = self.labelled.targets.take(rows)
+        weights = class_weights[spec.labels.class_of(targets)].astype(np.float32)
+        places = (self.row_groups, self.row_group_of[rows], self.row_in_group[rows], self.lengths[rows])
+        return Split(*places, targets, weights, spec.task.loss_counts(targets) * weights[:, None])
+
+
+def build_index(
+    session: Session, spec: HeadSpec, data: Data, labels: LabelTable | None, options: ReadOptions, staging: Location
+) -> Index:
+    """Files outside a cache are first converted under `staging`: decoded and checked once, not each epoch."""
+    reader = Reader(spec, options, spec.columns.labels)
+    reads = [partial(_slices, reader, shard, str(shard.file), shard.arrival) for shard in data.shards if shard.cached]
+    rejected = []
+    if raw := {str(shard.file): shard for shard in data.shards if not shard.cached}:
+        cache = Cache(staging)
+        files = [shard for shard in data.shards if not shard.cached]
+        converted = convert(session, Importer(cache, reader, None), files, "Converting the files for training")
+        rejected.append(converted.rejected)
+        renamed = Reader(spec, ReadOptions(timezone=options.timezone), spec.columns.labels)
+        reads += [
+            partial(_slices, renamed, cache.shard(converted.record, span), name, digest(name, raw[name].fingerprint))
+            for name, source in converted.record.sources.items()
+            for span in source.spans
+        ]
+    slices = [piece for some in in_threads(lambda read: read(), reads) for piece in some]
+    rejected += [with_source(piece.rejected, piece.source) for piece in slices if piece.rejected]
+    labelled = label_rows(spec, [(piece.source, piece.table) for piece in slices], labels, rejected)
+    return _index(spec, slices, labelled)
+
+
+def _slices(reader: Reader, shard: Shard, source: str, origin: str) -> list[_Slice]:
+    slices, spec = [], reader.spec
+    with CacheFile(shard.file, shard) as file, column_errors(source):
+        for rows in reader.without_features(file, shard):
+            problems = Problems(len(rows.table))
+            table = reader.with_checked_keys(rows.table, problems)
+            spec.inputs.check(table, rows.inputs_given, problems)
+            if (rejected := rejected_rows(spec, table, problems)) is not None:
+                table = table.filter(problems.ok)
+            group = RowGroup(shard.file, rows.group, file.encoding)
+            positions = rows.positions[problems.ok].astype(np.int32)
+            slices.append(_Slice(source, origin, group, positions, table, rejected, rows.inputs_given))
+    return slices
+
+
+def _index(spec: HeadSpec, slices: list[_Slice], labelled: Labelled) -> Index:
+    def of_labelled(values: list[Array]) -> Array:
+        joined: Array = np.concatenate([np.empty(0, np.int32), *values])[labelled.positions]
+        return joined
+
+    groups: list[RowGroup] = []
+    group_of_slice = []
+    for piece in slices:
+        if groups[-1:] != [piece.group]:
+            groups.append(piece.group)
+        group_of_slice.append(len(groups) - 1)
+    slice_of = of_labelled([np.full(len(one.table), index, np.int32) for index, one in enumerate(slices)])
+    used = [slices[index] for index in np.unique(slice_of)]
+    return Index(
+        row_groups=groups,
+        row_group_of=np.array(group_of_slice, np.int32)[slice_of],
+        row_in_group=of_labelled([piece.positions for piece in slices]),
+        lengths=of_labelled([spec.inputs.frame_counts(piece.table) for piece in slices]),
+        labelled=labelled,
+        summaries=[spec.inputs.summarise(piece.table, piece.inputs_given) for piece in used],
+        digest=_digest(spec, labelled, {piece.origin for piece in used}) if used else "",
+    )
+
+
+def _digest(spec: HeadSpec, labelled: Labelled, origins: set[str]) -> str:
+    keys = labelled.by_key(lambda table: stable_hashes(key_text(spec, table), b""))
+    arrays = [keys, labelled.groups, *labelled.targets.arrays.values(), *labelled.targets.frames.values()]
+    return digest(sorted(origins), [checksum(np.ascontiguousarray(values).data) for values in arrays])
+
+
+def class_weights(spec: HeadSpec, settings: TrainSettings, classes: Array) -> Array:
+    names = list(spec.labels.class_names())
+    if settings.class_weights == "balanced":
+        weights: Array = len(classes) / len(names) / np.bincount(classes, minlength=len(names)).clip(min=1)
+        return weights
+    given = settings.class_weights or {}
+    if unknown := given.keys() - names:
+        raise UsageError(
+            f"train.class_weights names {min(unknown)}, which is not a class.", did_you_mean(min(unknown), names)
+        )
+    return np.array([given.get(name, 1.0) for name in names])

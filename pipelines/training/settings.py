@@ -1,0 +1,57 @@
+"""The settings of a training run, from a file and from single keys."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from pipelines.base.errors import UsageError, did_you_mean
+from pipelines.base.settings import Keyword, Settings, parse_yaml, read_config, split_pairs, validate
+
+
+class TrainSettings(Settings):
+    """None means chosen from the size of the data, or by the head."""
+
+    epochs: int | None = Field(None, gt=0)
+    batch_size: int | None = Field(None, gt=0)
+    lr: float | None = Field(None, ge=0)
+    weight_decay: float = Field(0.01, ge=0)
+    warmup: float = Field(0.05, ge=0, lt=1)
+    max_grad_norm: float = Field(1.0, gt=0)
+    patience: int = Field(8, gt=0)
+    seed: int = Field(0, ge=0, lt=2**63)
+    precision: Keyword[Literal["auto", "fp32", "bf16"]] = "auto"
+    class_weights: Keyword[Literal["balanced"]] | dict[str, Annotated[float, Field(gt=0)]] | None = None
+    val_share: float = Field(0.1, ge=0, lt=0.5)
+    test_share: float = Field(0.1, ge=0, lt=0.5)
+    memory_gb: float | None = Field(None, gt=0)
+
+
+class TrainConfig(Settings):
+    train: TrainSettings = TrainSettings()
+    head: dict[str, Any] = Field(default_factory=dict)
+
+
+def train_config(file: Path | None, overrides: Sequence[str]) -> TrainConfig:
+    """The file's settings with `--set section.key=value` on top."""
+    values: dict[str, Any] = {}
+    settings = list(read_config(file).items()) if file else []
+    settings += [(key, parse_yaml(text, f"--set {key}")) for key, text in split_pairs(overrides, "--set").items()]
+    for key, value in settings:
+        *sections, last = key.split(".")
+        section = values
+        for name in sections:
+            if not isinstance(section.get(name), dict):
+                section[name] = {}
+            section = section[name]
+        if value is None:
+            section.pop(last, None)
+        else:
+            section[last] = value
+    if strays := values.keys() - TrainConfig.model_fields.keys():
+        stray = min(strays)
+        near = [*TrainConfig.model_fields, *(f"train.{key}" for key in TrainSettings.model_fields)]
+        hint = f"Did you mean train.{stray}?" if stray in TrainSettings.model_fields else did_you_mean(stray, near)
+        raise UsageError(f"Unknown setting {stray}: settings start with train. or head.", hint)
+    return validate(TrainConfig, values)

@@ -1,0 +1,207 @@
+"""The loop that Ray runs, run here without Ray."""
+
+import multiprocessing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+from heads import danger_loss
+from pipelines.base.errors import DataError, RiskheadsError
+from pipelines.features.cache import data_file
+from pipelines.features.specs import make_spec
+from pipelines.training import checkpoint
+from pipelines.training.checkpoint import RunFolder
+from pipelines.training.feature_reads import fetch
+from pipelines.training.loop import TrainLoop
+from pipelines.training.plan import TrainRequest, check_inputs, prepare
+from pipelines.training.settings import TrainSettings
+from tests.support import as_table, at, clips, customers, write
+
+CPU = torch.device("cpu")
+SMALL = {"hidden": 16}
+STREAMED = 2e-5
+
+
+@pytest.fixture
+def make_job(session, tmp_path, monkeypatch):
+    monkeypatch.setattr(data_file, "ROW_GROUP_BYTES", 4096)
+
+    def make(head, rows, options=None, **settings):
+        name = f"run{len(list(tmp_path.glob('*.parquet')))}"
+        data, spec = at(write(tmp_path / f"{name}.parquet", rows)), make_spec(head, options or {})
+        request = TrainRequest(name, spec, TrainSettings(**{"precision": "fp32"} | settings), data)
+        return prepare(session, request, check_inputs(request), RunFolder(at(name)), "0" * 32).job
+
+    return make
+
+
+def run(job, device=CPU):
+    TrainLoop(job, device, fetch).run()
+    return checkpoint.load(job.folder.result)
+
+
+def elsewhere(job, name):
+    return replace(job, folder=RunFolder(at(name)))
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))],
+)
+@pytest.mark.parametrize(
+    ("head", "rows", "options"), [("danger", clips(400), {"hidden": 64}), ("probability", customers(400), {})]
+)
+def test_defaults_learn_from_400_rows_and_keep_the_best_epoch(make_job, head, rows, options, device):
+    job = make_job(head, rows, options, precision="auto", epochs=12)
+    position, sections = run(job, torch.device(device))
+    losses = [entry["val_loss"] for entry in position.history]
+    untrained = run(make_job(head, rows, options, lr=0, epochs=1))[0].history[0]["val_loss"]
+    assert min(losses) < 0.8 * untrained
+    assert position.best_epoch == np.argmin(losses) + 1
+    again = TrainLoop(elsewhere(job, "again"), torch.device(device), fetch)
+    again.learner.head.load_state_dict(sections["best"])
+    loss, logits = again._validate()
+    assert loss == pytest.approx(min(losses), rel=1e-4)
+    torch.testing.assert_close(again._gathered(logits), sections["val"])
+
+
+def test_it_stops_early_on_noise(make_job):
+    position, _ = run(
+        make_job("probability", customers(300) | {"label": customers(300, 1)["label"]}, lr=0.01, patience=2)
+    )
+    assert len(position.history) == position.best_epoch + 2 < 20
+
+
+@pytest.mark.parametrize("memory_gb", [None, STREAMED])
+def test_the_epoch_loss_counts_every_row_once(make_job, memory_gb):
+    rows = clips(101)
+    job = make_job(
+        "danger", rows, SMALL | {"dropout": 0}, lr=0, epochs=1, val_share=0, test_share=0, memory_gb=memory_gb
+    )
+    position, sections = run(job)
+    head, valid = job.spec.task.build(), torch.tensor(rows["valid_frames"])
+    head.load_state_dict(sections["best"])
+    out = head(torch.tensor(rows["belief_content"]), valid)
+    expected = danger_loss(out, torch.tensor(job.train.targets.as_batch()["danger"]), valid)["loss"].item()
+    assert position.history[0]["train_loss"] == pytest.approx(expected, rel=1e-5)
+    assert (position.windows > 1) == bool(memory_gb)
+
+
+def test_sorted_input_trains_as_well_as_shuffled_even_when_streamed(make_job):
+    table = as_table(customers(2000))
+    jobs = [make_job("probability", rows, epochs=2, memory_gb=3 * STREAMED) for rows in (table, table.sort_by("label"))]
+    shuffled, ordered = (run(job)[0].history[-1]["val_loss"] for job in jobs)
+    assert ordered == pytest.approx(shuffled, abs=0.02)
+
+
+def test_class_weights_move_the_predictions(make_job):
+    plain, weighted = (
+        run(make_job("probability", customers(400), epochs=3, class_weights=weights))[1]
+        for weights in (None, {"likely": 20})
+    )
+    assert weighted["val"]["logits"].softmax(1)[:, 2].mean() > plain["val"]["logits"].softmax(1)[:, 2].mean() + 0.1
+
+
+def test_a_seed_repeats_a_run_and_another_does_not(make_job):
+    first, again, other = (
+        run(make_job("danger", clips(80), SMALL, epochs=2, seed=seed))[1]["best"] for seed in (1, 1, 2)
+    )
+    torch.testing.assert_close(first, again, atol=0, rtol=0)
+    assert not torch.equal(first["pma.queries"], other["pma.queries"])
+
+
+@pytest.mark.parametrize("steps_before_the_crash", [3, 9, 14])
+def test_a_resumed_run_ends_as_an_unbroken_one(make_job, monkeypatch, steps_before_the_crash):
+    monkeypatch.setattr("pipelines.training.loop.WORK_PER_CHECKPOINT", 0)
+    job = make_job("danger", clips(120), SMALL, epochs=3, memory_gb=STREAMED)
+    expected_position, expected = run(elsewhere(job, "unbroken"))
+    loop, steps = TrainLoop(job, CPU, fetch), iter(range(steps_before_the_crash))
+    loop.learner.head.frame_proj[0].register_forward_hook(
+        lambda layer, *_: [][0] if layer.training and next(steps, None) is None else None
+    )
+    with pytest.raises(IndexError):
+        loop.run()
+    assert job.folder.checkpoint.exists()
+    position, found = run(job)
+    torch.testing.assert_close(found, expected, atol=0, rtol=0)
+    assert [entry["train_loss"] for entry in position.history] == [
+        entry["train_loss"] for entry in expected_position.history
+    ]
+
+
+def test_a_non_finite_loss_stops_the_run(make_job):
+    job = make_job("probability", customers(200), lr=1e30)
+    with pytest.raises(RiskheadsError, match="non-finite"):
+        run(job)
+    assert not job.folder.result.exists()
+
+
+def gradients(job):
+    """Those of the last step. With a zero learning rate, every run takes it from the same weights."""
+    loop = TrainLoop(job, CPU, fetch)
+    loop.run()
+    return {name: parameter.grad for name, parameter in loop.learner.head.named_parameters()}
+
+
+def as_rank(rank, jobs, store):
+    dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=rank, world_size=2)
+    torch.save([gradients(job) for job in jobs], f"{store}.{rank}")
+
+
+def test_two_ranks_compute_the_gradient_and_the_losses_of_one(make_job, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    frozen = {"lr": 0, "epochs": 1, "max_grad_norm": 1e9}
+    options = SMALL | {"dropout": 0, "n_hazards": 3}
+    jobs = [
+        make_job(
+            "danger", clips(101) | {"hazard": [None, 1, None, None, 2] * 20 + [0]}, options, batch_size=33, **frozen
+        ),
+        make_job("danger", clips(61), options, batch_size=1, **frozen),  # a rank without rows, and no hazard label
+        make_job("probability", customers(203), {"dropout": 0}, class_weights="balanced", **frozen),
+    ]
+    ranks = [
+        multiprocessing.get_context("spawn").Process(target=as_rank, args=(rank, jobs, str(tmp_path / "store")))
+        for rank in (0, 1)
+    ]
+    for process in ranks:
+        process.start()
+    alone = [elsewhere(job, f"alone{index}") for index, job in enumerate(jobs)]
+    expected = [gradients(job) for job in alone]
+    for rank, process in enumerate(ranks):
+        process.join()
+        torch.testing.assert_close(torch.load(tmp_path / f"store.{rank}"), expected, atol=1e-6, rtol=1e-4)
+    for pair in zip(jobs, alone, strict=True):
+        two, one = (checkpoint.load(job.folder.result)[0].history[0] for job in pair)
+        assert (two["train_loss"], two["val_loss"]) == pytest.approx((one["train_loss"], one["val_loss"]), rel=1e-5)
+
+
+def test_targets_that_cannot_give_a_usable_model_are_refused_before_training(make_job):
+    with pytest.raises(DataError, match="no training row has the headline class, likely"):
+        make_job("probability", customers(60) | {"label": [0, 1] * 30})
+    with pytest.raises(DataError, match="calm validation clips are too few"):
+        make_job("danger", clips(100), {"alert_false_alarms": 0.01})
+
+
+def test_a_damaged_checkpoint_is_not_resumed_from(make_job):
+    job = make_job("probability", customers(100), epochs=2)
+    expected = run(job)[1]
+    content = bytearray(job.folder.checkpoint.read())
+    content[-100] ^= 1
+    job.folder.checkpoint.write(bytes(content))
+    assert checkpoint.load(job.folder.checkpoint) is None
+    torch.testing.assert_close(run(job)[1], expected, atol=0, rtol=0)
+
+
+def test_loading_counts_as_progress(make_job):
+    job, reported = make_job("probability", customers(400), epochs=1), []
+
+    def watched(reads):
+        for table in fetch(reads):
+            reported.append(job.folder.progress.exists())
+            yield table
+
+    TrainLoop(job, CPU, watched).run()
+    assert reported[:2] == [False, True]
