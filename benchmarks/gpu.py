@@ -26,7 +26,8 @@ from pipelines.storage.location import Location
 from pipelines.training.checkpoint import RunFolder
 from pipelines.training.feature_reads import RowGroup, fetch
 from pipelines.training.feed import Split
-from pipelines.training.loop import TrainJob, TrainLoop
+from pipelines.training.job import TrainJob
+from pipelines.training.loop import TrainLoop
 from pipelines.training.settings import TrainSettings
 
 FRAMES, WIDTH = ROW_SHAPES["danger"]
@@ -78,7 +79,7 @@ def our_training(cache: Location, rows: int, device: torch.device, scratch: Loca
     job = TrainJob(SPEC, TrainSettings(), 3, BATCH, train, nothing, RunFolder(scratch))
     loop = TrainLoop(job, device, fetch)
     loop.run()
-    return loop.position.history[-1]["rows_per_second"]
+    return loop.state.history[-1]["rows_per_second"]
 
 
 def main() -> None:

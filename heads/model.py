@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 from typing import Self
 
 import safetensors.torch
+import torch
 from torch import Tensor, nn
 
 from heads.catalog import HEADS
@@ -14,6 +16,7 @@ from heads.spec import HeadSpec
 FORMAT_VERSION = 2
 WEIGHTS_FILE = "weights.safetensors"
 CARD_FILE = "model.json"
+_BUILDING = Lock()
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ class Model:
 
     def head(self) -> nn.Module:
         """The head with these weights, loaded strictly, in eval mode."""
-        head = self.spec.task.build()
+        with _BUILDING, torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they were
+            head = self.spec.task.build()
         head.load_state_dict(self.weights)
         return head.eval()
 

@@ -14,7 +14,7 @@ from heads.decoding import decode
 from heads.model import Model
 from heads.rows import REASON, Array, ColumnError, Rows
 from heads.rows.conversion import feature_sequences, names_like, to_column
-from heads.rows.sequences import tensor_to_lists
+from heads.rows.sequences import Sequences, tensor_to_lists
 
 OVERFLOW = "features too large: the score overflowed"
 
@@ -79,21 +79,29 @@ class Scorer:
         if theirs and feature is None:
             raise ColumnError(f"expected {' or '.join(spec.columns.features)}; got {', '.join(theirs)}")
         if feature is None or not len(columns[feature]):
-            return self._no_scores()
+            return self.no_scores()
         sequences = feature_sequences(feature, columns[feature], spec.columns.features[feature])
-        if sequences.width != spec.width:
-            raise ColumnError(f"{feature} is {sequences.width} wide; this model takes {spec.width}")
         given = {name: to_column(name, values) for name, values in columns.items() if name not in spec.columns.features}
         if uneven := [name for name, values in given.items() if len(values) != len(sequences.lengths)]:
             raise ColumnError(f"{uneven[0]} has {len(given[uneven[0]])} entries for {len(sequences.lengths)} rows")
-        table = pa.table({spec.columns.id: np.arange(len(sequences.lengths))} | given)
-        scores = pa.concat_tables(map(self._score_or_raise, decode(spec, table, feature, sequences)))
         keys = {name: given[name] for name in spec.columns.key(list(given)) if name in given}
-        return pa.table(keys | dict(zip(scores.column_names, scores.columns, strict=True)))
+        scores = self.score_sequences(feature, sequences, given)
+        return pa.table([*keys.values(), *scores.columns], [*keys, *scores.column_names])
+
+    def score_sequences(
+        self, feature: str, sequences: Sequences, others: Mapping[str, pa.Array], first_row: int = 0
+    ) -> pa.Table:
+        """The score columns alone. A bad row raises ColumnError, and is named by its id, or else by its number."""
+        spec = self.spec
+        if sequences.width != spec.width:
+            raise ColumnError(f"{feature} is {sequences.width} wide; this model takes {spec.width}")
+        row_numbers = first_row + np.arange(len(sequences.lengths))
+        table = pa.table({spec.columns.id: row_numbers, **others})
+        return pa.concat_tables(map(self._score_or_raise, decode(spec, table, feature, sequences)))
 
     def _under_our_names(self, theirs: Mapping[str, Any]) -> dict[str, Any]:
-        spec, columns = self.spec, {}
-        for ours in filter(None, (spec.columns.id, spec.columns.date, *spec.columns.features, *spec.columns.inputs)):
+        columns = {}
+        for ours in self.spec.columns.for_scoring:
             found = names_like(ours, theirs)
             if len(found) > 1:
                 raise ColumnError(f"both {found[0]} and {found[1]} could be {ours}; give one")
@@ -110,11 +118,11 @@ class Scorer:
             raise ColumnError(f"row {rows.table[id_column][int(finite.argmin())]}: {OVERFLOW}")
         return scores
 
-    def _no_scores(self) -> pa.Table:
+    def no_scores(self) -> pa.Table:
         """The columns, found by scoring one row of zeros."""
         spec = self.spec.updated(trained_with=())
         feature = spec.columns.cached_feature
         axes = spec.columns.features[feature]
         sequences = feature_sequences(feature, torch.zeros(*[1] * axes, spec.width or 0), axes)
         [rows] = decode(spec, pa.table({spec.columns.id: [0]}), feature, sequences)
-        return self.finish(rows, self.start(rows))[0][:0]
+        return self._score_or_raise(rows).slice(0, 0)

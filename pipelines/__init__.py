@@ -1,4 +1,4 @@
-"""Import, train, evaluate, promote and score. `CacheWriter` and the errors are the public Python API."""
+"""Import, train, evaluate, promote and score. The public names are those of `riskheads`."""
 
 # This runs before a command can handle Ctrl-C, so it imports nothing, not even `typing`.
 TYPE_CHECKING = False

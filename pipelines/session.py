@@ -1,13 +1,17 @@
-"""What the stages of one command share. Ray and MLflow start only when something needs them."""
+"""What the steps of one call share. Ray and MLflow start only when something needs them."""
 
 import os
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipelines.base.errors import UsageError
-from pipelines.runtime.cluster import Cluster, in_ray_job
+from pipelines.registry.mlflow_settings import quiet_mlflow
+from pipelines.runtime.cluster import Cluster
+from pipelines.runtime.environments import in_ray_job
 from pipelines.storage.location import Location
+from pipelines.storage.log import Log
 from pipelines.storage.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -21,7 +25,13 @@ class Session:
         """`embedded` ignores MLFLOW_TRACKING_URI and RAY_ADDRESS."""
         self._workspace = Workspace(workspace)
         self._server = None if embedded else os.environ.get("MLFLOW_TRACKING_URI")
-        self.cluster = Cluster(self._workspace.logs, None if embedded else os.environ.get("RAY_ADDRESS"))
+        self.log = Log(self._workspace.logs)
+        self.cluster = Cluster(self.log, None if embedded else os.environ.get("RAY_ADDRESS"))
+        self._borrowed = ExitStack()
+
+    def close(self) -> None:
+        with self._borrowed:
+            self.cluster.close()
 
     @cached_property
     def workspace(self) -> Workspace:
@@ -38,6 +48,7 @@ class Session:
 
     @cached_property
     def _store(self) -> "Store":
+        self._borrowed.enter_context(quiet_mlflow)
         from pipelines.registry.mlflow_store import Store
 
         if not self._server and self._workspace.root.is_local and self.cluster.spans_machines():
@@ -55,12 +66,14 @@ class Session:
 
     @cached_property
     def tracker(self) -> "Tracker":
+        store = self._store  # first, since it imports MLflow with care
         from pipelines.registry.tracking import Tracker
 
-        return Tracker(self._store)
+        return Tracker(store)
 
     @cached_property
     def registry(self) -> "Registry":
+        store = self._store
         from pipelines.registry.versions import Registry
 
-        return Registry(self._store)
+        return Registry(store)

@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from pipelines.session import Session
-from pipelines.training import driver as training
+from pipelines.training import launch
 from pipelines.training.feature_reads import fetch
 from pipelines.training.loop import TrainLoop
 from tests.support import at
@@ -50,4 +50,4 @@ def session(tmp_path, empty_workspace, monkeypatch):
 @pytest.fixture
 def training_without_ray(monkeypatch):
     """The real loop, in this process, for tests of what comes before and after it. System tests run it on Ray."""
-    monkeypatch.setattr(training, "_fit", lambda _, __, job, ___: TrainLoop(job, torch.device("cpu"), fetch).run())
+    monkeypatch.setattr(launch, "fit", lambda _, __, job, *___: TrainLoop(job, torch.device("cpu"), fetch).run())

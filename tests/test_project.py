@@ -61,7 +61,7 @@ def test_documented_configs_load(tmp_path):
         file.write_text(text)
         assert [model.name for model in NightlyConfig.read(file).models] == ["dashcam", "fraud"]
     file.write_text(*blocks("yaml", "docs/configuration.md"))
-    assert train_config(file, []).train.lr == 3e-4
+    assert train_config(file, {}).train.lr == 3e-4
 
 
 def test_every_setting_is_documented():

@@ -21,6 +21,10 @@ class Columns:
         return [name for name in names if name]
 
     @property
+    def for_scoring(self) -> list[str]:
+        return [name for name in (self.id, self.date, *self.features, *self.inputs) if name]
+
+    @property
     def cached_feature(self) -> str:
         """A cache stores the last of the `features`."""
         return list(self.features)[-1]

@@ -21,9 +21,11 @@ class SeenCollector:
     reader: Reader
 
     def run(self, shards: list[Shard], device: torch.device) -> SeenSummary:
-        summary_of_task, spec = SeenSummary(), self.reader.spec
-        for rows in (rows for shard in shards for rows in self.reader.rows(shard)):
-            # The user's own training may have taken rows that we reject.
-            summary_of_task.hashes.append(SeenRows.of(spec, list(filter(None, [rows.table, rows.rejected]))).hashes)
-            summary_of_task.summaries.append(spec.inputs.summarise(rows.table, rows.inputs_given))
-        return summary_of_task
+        found, spec = SeenSummary(), self.reader.spec
+        for shard in shards:
+            for rows in self.reader.rows(shard):
+                # The user's own training may have taken rows that we reject.
+                tables = [rows.table, rows.rejected] if rows.rejected else [rows.table]
+                found.hashes.append(SeenRows.of(spec, tables).hashes)
+                found.summaries.append(spec.inputs.summarise(rows.table, rows.inputs_given))
+        return found

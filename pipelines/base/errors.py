@@ -2,20 +2,33 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pipelines.base.redaction import redact
+from pipelines.base.text import printable
+
+if TYPE_CHECKING:
+    from pipelines.base.result import Result
 
 
 class RiskheadsError(Exception):
     exit_code: ClassVar[int] = 1
 
-    def __init__(self, problem: str, remedy: str = "", details: dict[str, Any] | None = None) -> None:
-        super().__init__(problem, remedy, details)  # all in `args`, to survive pickling out of a worker
-        self.problem, self.remedy, self.details = redact(problem), redact(remedy), details or {}
+    def __init__(self, problem: str, remedy: str = "", result: "Result | None" = None) -> None:
+        """`result` is whatever had been found out by then."""
+        self.problem, self.remedy, self.result = redact(problem), redact(remedy), result
+        super().__init__(self.problem, self.remedy, result)  # all in `args`, to survive pickling out of a worker
 
     def __str__(self) -> str:
         return f"{self.problem}\n{self.remedy}".strip()
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return self.result.to_dict() if self.result else {}
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. Our own frames say nothing that the message doesn't."""
+        return [printable(f"{type(self).__name__}: {self}")]
 
 
 class UsageError(RiskheadsError):
@@ -37,6 +50,11 @@ def explain(error: BaseException) -> RiskheadsError | None:
     if isinstance(error, OSError):
         return RiskheadsError(str(error), "Fix that and run the same command again: finished work is kept.")
     return None
+
+
+def unexpected(error: BaseException, remedy: str = "") -> RiskheadsError:
+    last_line = str(error).strip().rpartition("\n")[2]
+    return RiskheadsError(f"Unexpected {type(error).__name__}: {last_line}", remedy)
 
 
 def first_line(error: BaseException) -> str:

@@ -101,3 +101,8 @@ def _nested(model: type[BaseModel], name: str) -> Any:
     annotation = model.model_fields[name].annotation if name in model.model_fields else None
     kinds = (annotation, *get_args(annotation))
     return next((kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None)
+
+
+def parse_settings(pairs: Sequence[str]) -> dict[str, object]:
+    """From the values of `--set`."""
+    return {key: parse_yaml(text, f"--set {key}") for key, text in split_pairs(pairs, "--set").items()}

@@ -1,1 +1,1 @@
-"""The `riskheads` command. Stages are imported inside each command, so that `--help` is instant."""
+"""The `riskheads` command: the functions of `api`, with options, printing and exit codes."""

@@ -1,20 +1,20 @@
-"""The arguments and options that several commands share."""
+"""How the command line spells each argument of the API. Defaults and limits are the functions' own."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
-
-from pipelines.base.settings import MAX_REJECTS, split_pairs
-from pipelines.training.settings import train_config
-
-if TYPE_CHECKING:
-    from pipelines.features.read_options import ReadOptions
 
 # Parameters with these metavars are places that a cluster has to see; `submit` checks them.
 PLACES = ("DATA", "SOURCE...", "CACHE", "OUT", "TABLE", "WEIGHTS", "DIR")
 INPUT, GENERAL = "Reading the input", "General"
+
+
+def argument(metavar: str, meaning: str | None = None, kind: Any = str) -> Any:
+    return Annotated[kind, Argument(metavar=metavar, help=meaning)]
+
+
+def option(name: str, metavar: str | None, meaning: str, kind: Any = str | None, panel: str | None = None) -> Any:
+    return Annotated[kind, Option(name, metavar=metavar, help=meaning, rich_help_panel=panel)]
 
 
 def flag(name: str, meaning: str, **options: Any) -> Any:
@@ -22,57 +22,60 @@ def flag(name: str, meaning: str, **options: Any) -> Any:
     return Option(name, help=meaning, metavar="", **options)
 
 
-Head = Annotated[str, Argument(metavar="HEAD", help="danger or probability")]
-Data = Annotated[str, Argument(metavar="DATA", help="A cache, file, folder, glob or URI")]
-Model = Annotated[str, Argument(metavar="MODEL", help="name, name/3, name@alias or a models:/ URI")]
-Name = Annotated[str, Option("--name", metavar="NAME", help="The model's name in the registry")]
-Config = Annotated[Path | None, Option("--config", metavar="FILE", help="YAML with train: and head: settings")]
-Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting, such as head.dropout=0.1")]
-Labels = Annotated[str | None, Option(metavar="TABLE", help="CSV or Parquet labels, joined on the rows' keys")]
-Workers = Annotated[str | None, Option(metavar="N|MIN:MAX", help="By default, the fastest layout")]
-Precision = Annotated[Literal["auto", "fp32", "bf16"], Option(help="auto is bf16 where the hardware has it")]
-Backbone = Annotated[str | None, Option(metavar="TAG", help="Which backbone made the features", rich_help_panel=INPUT)]
-Shape = Annotated[str | None, Option(metavar="T,D", help="One row's shape, for flat vectors", rich_help_panel=INPUT)]
-Column = Annotated[
-    list[str] | None, Option(metavar="OURS=THEIRS", help="Your name for a column", rich_help_panel=INPUT)
-]
-Timezone = Annotated[
-    str | None,
-    Option(metavar="ZONE", help="Whose dates as_of stands for, such as Europe/Berlin", rich_help_panel=INPUT),
-]
-AcceptDrift = Annotated[bool, flag("--accept-drift", "Accept the rows that have drifted, now and in later runs")]
-MaxRejects = Annotated[
-    float, Option(min=0, max=1, metavar="SHARE", help="Fail past this share of bad rows", rich_help_panel=INPUT)
-]
+def switch(name: str, meaning: str) -> Any:
+    return Annotated[bool, flag(name, meaning)]
+
+
+REPEATED = list[str] | None
 Json = Annotated[bool, flag("--json", "Print one JSON object on stdout", rich_help_panel=GENERAL)]
 Workspace = Annotated[
     str | None,
     Option(metavar="DIR", help="Folder or URI; else RISKHEADS_WORKSPACE, else ./.riskheads", rich_help_panel=GENERAL),
 ]
-
-
-@dataclass(frozen=True)
-class General:
-    workspace: Workspace = None
-    as_json: Json = False
-
-
-@dataclass(frozen=True)
-class Reading:
-    backbone: Backbone = None
-    shape: Shape = None
-    column: Column = None
-    max_rejects: MaxRejects = MAX_REJECTS
-    timezone: Timezone = None
-
-    def options(self) -> "ReadOptions":
-        from pipelines.features.read_options import ReadOptions
-
-        return ReadOptions.parse(
-            split_pairs(self.column or [], "--column"), self.shape, self.backbone, self.max_rejects, self.timezone
-        )
-
-
-def head_options(overrides: list[str] | None) -> dict[str, Any]:
-    """Where there is nothing to train, `head.` goes without saying."""
-    return train_config(None, [f"head.{pair.removeprefix('head.')}" for pair in overrides or []]).head
+USUAL = {
+    "accept_drift": switch("--accept-drift", "Accept the rows that have drifted, now and in later runs"),
+    "backbone": option("--backbone", "TAG", "Which backbone made the features", panel=INPUT),
+    "by": option("--by", "COLUMN", "Also give figures for each value of this column"),
+    "cache": argument("CACHE"),
+    "column": option("--column", "OURS=THEIRS", "Your name for a column", REPEATED, INPUT),
+    "confidence": option("--confidence", "SHARE", "How sure the gain must be, from 0.5 to 0.999", float),
+    "config": option("--config", "FILE", "YAML with train: and head: settings"),
+    "data": argument("DATA", "A cache, file, folder, glob or URI"),
+    "date": option("--date", "YYYY-MM-DD", "By default, today. A past night is never retrained"),
+    "dry_run": switch("--dry-run", "Check everything, and stop"),
+    "dtype": option("--dtype", "bf16|fp16|fp32", "By default, the source's own"),
+    "false_alarm_rate": option("--false-alarm-rate", "SHARE", "For recall and lead time", float),
+    "folder": argument("DIR"),
+    "force": switch("--force", "Promote without a comparison"),
+    "head": argument("HEAD", "danger or probability"),
+    "keep": option("--keep", "COLUMN", "An input column to copy into the scores", list[str]),
+    "labels": option("--labels", "TABLE", "CSV or Parquet labels, joined on the rows' keys"),
+    "max_rejects": option("--max-rejects", "SHARE", "Fail past this share of bad rows", float, INPUT),
+    "metric": option("--metric", "NAME", "By default log_loss, or average_precision for danger"),
+    "model": argument("MODEL", "name, name/3, name@alias or a models:/ URI"),
+    "name": option("--name", "NAME", "The model's name in the registry", str),
+    "on": option("--on", "DATA", "Labelled rows to compare it with the champion on"),
+    "on_drift": option("--on-drift", None, "block publishes nothing that has drifted", Literal["warn", "block"]),
+    "on_overwrite": option(
+        "--on-overwrite",
+        None,
+        "Whether a changed file adds to its earlier rows or replaces them",
+        Literal["add", "replace"] | None,
+    ),
+    "precision": option("--precision", None, "auto is bf16 where the hardware has it", Literal["auto", "fp32", "bf16"]),
+    "replace": switch("--replace", "Replace a night that another model published"),
+    "rescore": switch("--rescore", "Ignore saved work"),
+    "settings": option("--set", "KEY=VALUE", "One setting, such as head.dropout=0.1", REPEATED),
+    "shape": option("--shape", "T,D", "One row's shape, for flat vectors", panel=INPUT),
+    "source": option("--source", "NAME", "A file or folder that was imported, or a writer's source", list[str]),
+    "sources": argument("SOURCE...", "Files, folders, globs or URIs", list[str]),
+    "summary": switch("--summary", "Add perception_summary"),
+    "timezone": option("--timezone", "ZONE", "Whose dates as_of stands for, such as Europe/Berlin", panel=INPUT),
+    "top_k": option("--top-k", "K", "For precision in the top k", int),
+    "trained_on": option("--trained-on", "DATA", "Its training and validation rows, for evaluations to leave out"),
+    "unseen": switch("--unseen", "State that an adopted model was trained on none of DATA"),
+    "val": option("--val", "DATA", "By default, a tenth of DATA"),
+    "weights": argument("WEIGHTS", "A .safetensors or .pt state dict"),
+    "workers": option("--workers", "N|MIN:MAX", "By default, the fastest layout"),
+    "workspace": Workspace,
+}

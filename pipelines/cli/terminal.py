@@ -4,67 +4,41 @@ import json
 import logging
 import os
 import sys
-import time
-import traceback
-import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import NoReturn, TextIO
 
-from rich.console import Console
-
+from pipelines.api.calls import take_over_log
 from pipelines.base import progress
-from pipelines.base.errors import RiskheadsError, explain
-from pipelines.base.redaction import redact, redact_file, redact_urls
-from pipelines.base.text import printable
+from pipelines.base.display import UNWRAPPED, Screen
+from pipelines.base.errors import RiskheadsError, explain, unexpected
+from pipelines.base.process_state import redacted_logging, safe_traceback
+from pipelines.base.redaction import redact_urls
+from pipelines.base.result import Result
 from pipelines.cli import interrupts
 from pipelines.cli.interrupts import INTERRUPTED
-from pipelines.storage.location import Location
-from pipelines.storage.workspace import Workspace
-
-if TYPE_CHECKING:
-    from pipelines.session import Session
-
-Result = dict[str, Any]
-Display = Callable[[Console, Result], None]
+from pipelines.runtime.allocator import reuse_large_blocks
+from pipelines.storage.log import Log
 
 
 class Terminal:
-    def __init__(self, as_json: bool, show: Display, workspace: str | None = None) -> None:
-        self._as_json, self._show, self._workspace = as_json, show, workspace
-        self._session: Session | None = None
+    """The process is the command's own, so it may do what a function of the API must not."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
         self._stdout: TextIO = sys.stdout
-        self._log: Path | None = None
-
-    def session(self, preferred: Location | None = None, embedded: bool = False) -> "Session":
-        """Open until the command ends. Its workspace is --workspace, else `preferred`, else the usual one."""
-        from pipelines.session import Session
-
-        named = self._workspace or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads"
-        workspace = preferred if preferred and not self._workspace else Location.of(named)
-        logs = Workspace(workspace).logs
-        logs.require_writable("That is in the workspace: choose another with --workspace.")
-        self._divert(Path(logs.path))
-        self._session = Session(workspace, embedded)
-        return self._session
-
-    def _divert(self, folder: Path) -> None:
-        """By file descriptor, since much of Ray's output comes from C++ and from child processes."""
-        folder.mkdir(parents=True, exist_ok=True)
-        self._log = folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex}.log"
-        self._stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
-        progress.console.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
-        with self._log.open("a") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        self._log: Log | None = None
 
     def run(self, action: Callable[[], Result]) -> NoReturn:
-        _redact_logging()
+        reuse_large_blocks()
+        take_over_log.set(self._divert_to)
+        logging.captureWarnings(True)
+        logging.getLogger("py.warnings").addHandler(logging.StreamHandler())
         code = 1
         try:
             interrupts.unwind()
-            code = self._report(action)
+            with redacted_logging():
+                code = self._report(action)
         except KeyboardInterrupt:  # a second one, while the first is being reported
             code = INTERRUPTED
         except Exception as error:  # while reporting another
@@ -72,8 +46,16 @@ class Terminal:
         finally:
             self._exit(code)
 
+    def _divert_to(self, log: Log) -> None:
+        """By file descriptor, since native code prints too."""
+        with log.open() as file:
+            self._log = log
+            self._stdout = os.fdopen(os.dup(1), "w", errors="backslashreplace")
+            progress.console.file = os.fdopen(os.dup(2), "w", errors="backslashreplace")
+            os.dup2(file.fileno(), 1)
+            os.dup2(file.fileno(), 2)
+
     def _report(self, action: Callable[[], Result]) -> int:
-        code = 0
         try:
             self._print(action())
         except (KeyboardInterrupt, Exception) as error:
@@ -81,68 +63,41 @@ class Terminal:
                 progress.note("Interrupted. The same command continues from here.")
                 return INTERRUPTED
             failure = explain(error) or self._unexpected(error)
-            code = failure.exit_code
-            if self._as_json:
-                self._print(failure.details | {"error": failure.problem, "remedy": failure.remedy, "exit_code": code})
-            elif "models" in failure.details:
-                self._print(failure.details)
-            progress.note(f"error: {failure.problem}", "bold red")
-            if failure.remedy:
-                progress.note(failure.remedy)
-        return code
+            self._print_failure(failure)
+            return failure.exit_code
+        return 0
 
     def _unexpected(self, error: Exception) -> RiskheadsError:
-        trace = _fit_to_print(traceback.format_exc())
         with suppress(OSError):
-            print(trace, file=sys.stderr, flush=True)
-        if self._session:
-            self._session.cluster.keep_logs()
-        last_line = str(error).strip().rpartition("\n")[2]
-        return RiskheadsError(
-            f"Unexpected {type(error).__name__}: {last_line}", f"The traceback is in {self._log}." if self._log else ""
-        )
+            print(safe_traceback(error), file=sys.stderr, flush=True)
+        return unexpected(error, f"The traceback is in {self._log.path}." if self._log else "")
+
+    def _print_failure(self, failure: RiskheadsError) -> None:
+        if self._as_json:
+            about = {"error": failure.problem, "remedy": failure.remedy, "exit_code": failure.exit_code}
+            self._print_json(failure.details | about)
+        elif failure.result and failure.result.shown_on_failure:
+            self._print(failure.result)
+        progress.note(f"error: {failure.problem}", "bold red")
+        if failure.remedy:
+            progress.note(failure.remedy)
 
     def _print(self, result: Result) -> None:
-        result = redact_urls(result)
         if self._as_json:
-            with suppress(BrokenPipeError):
-                print(json.dumps(result), file=self._stdout, flush=True)
-            return
-        width = None if self._stdout.isatty() else 200
-        self._show(progress.Screen(self._stdout, width), result)
+            self._print_json(result.to_dict())
+        else:
+            Screen(self._stdout, None if self._stdout.isatty() else UNWRAPPED).show(result.blocks())
+
+    def _print_json(self, values: Mapping[str, object]) -> None:
+        with suppress(BrokenPipeError):
+            print(json.dumps(redact_urls(values)), file=self._stdout, flush=True)
 
     def _exit(self, code: int) -> NoReturn:
-        """At once: tearing down the interpreter takes a second, and Ray's threads can block it for good."""
+        """At once, since tearing down the interpreter takes a second."""
         interrupts.ignore()
         for stream in (self._stdout, progress.console.file, sys.stdout, sys.stderr):
             with suppress(OSError):
                 stream.flush()
-        with suppress(OSError):
-            if self._log and not self._log.stat().st_size:
-                self._log.unlink()
-            elif self._log:
-                redact_file(self._log)  # native code and child processes write there without `logging`
-        if self._session:
-            self._session.cluster.exit(code)
+        if self._log:
+            self._log.close()
         os._exit(code)
-
-
-def _fit_to_print(text: str) -> str:
-    return printable(redact(text))
-
-
-def _redact_logging() -> None:
-    """Libraries log the URLs that they fail to reach, credentials and all."""
-    logging.captureWarnings(True)
-    logging.getLogger("py.warnings").addHandler(logging.StreamHandler())
-    make_record = logging.getLogRecordFactory()
-
-    def redacted(*arguments: Any, **options: Any) -> logging.LogRecord:
-        record = make_record(*arguments, **options)
-        with suppress(TypeError, ValueError):
-            record.msg, record.args = _fit_to_print(record.getMessage()), ()
-        if record.exc_info and record.exc_info[1]:
-            record.exc_text = _fit_to_print("".join(traceback.format_exception(record.exc_info[1])))
-        return record
-
-    logging.setLogRecordFactory(redacted)

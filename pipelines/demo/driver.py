@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 
+from heads.spec import SettingValues
 from pipelines.base.errors import UsageError
 from pipelines.demo import demo_data
+from pipelines.demo.results import DemoModel, DemoResult
 from pipelines.evaluation import driver as evaluating
+from pipelines.evaluation.held_out import EvaluateRequest
 from pipelines.features.rejects import to_parquet
 from pipelines.features.specs import make_spec
 from pipelines.importing import driver as importing
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import driver as scoring
@@ -52,7 +54,7 @@ models:
 class Example:
     name: str
     head: str
-    options: dict[str, Any]
+    options: SettingValues
     generate: Callable[[int], pa.Table]
 
 
@@ -62,35 +64,37 @@ EXAMPLES = (
 )
 
 
-def demo(session: Session, folder: Location) -> dict[str, Any]:
+def demo(session: Session, folder: Location) -> DemoResult:
     config = folder / "nightly.yaml"
     if not config.exists():
         if any(entry.base_name != WORKSPACE for entry in folder.entries()):
             raise UsageError(f"{folder} is not empty.", "Give the demo a new folder.")
         config.write(NIGHTLY.encode())
     models = [_run(session, folder, example) for example in EXAMPLES]
-    return {"models": models, "workspace": str(session.workspace.root), "nightly_config": str(config)}
+    return DemoResult(models=models, workspace=str(session.workspace.root), nightly_config=str(config))
 
 
-def _run(session: Session, folder: Location, example: Example) -> dict[str, Any]:
+def _run(session: Session, folder: Location, example: Example) -> DemoModel:
     name, spec = example.name, make_spec(example.head, example.options)
     past, new, cache = folder / f"data/{name}/past", folder / f"data/{name}/new", folder / f"cache/{name}"
     for seed, place in enumerate((past, past, new), 1):
         if not (file := place / f"part-{seed}.parquet").exists():
             file.write(to_parquet(example.generate(seed)))
     importing.import_sources(session, importing.ImportRequest(spec, [past], cache))
-    count = min(2, max(session.cluster.capacity().gpus or session.cluster.capacity().cpus, 1))
+    capacity = session.cluster.capacity()
+    count = 2 if (capacity.gpus or capacity.cpus) >= 2 else 1
     request = TrainRequest(name, spec, TrainSettings(epochs=10, batch_size=64), cache, workers=Workers(count, count))
-    version = session.registry.resolve(ModelRef(name, training.train(session, request)["model_version"]))
-    if not promoting.champion_of(session, name):
-        promoting.promote(session, version, evaluating.EvaluateRequest(new))
+    version = session.registry.resolve(ModelRef(name, training.train(session, request).model_version))
+    if not session.registry.champion(name):
+        promoting.promote(session, version, EvaluateRequest(new))
     scored = scoring.score(session, version, scoring.ScoreRequest(new, folder / f"scores/{name}"))
-    judged = evaluating.evaluate(session, version, evaluating.EvaluateRequest(new))
-    return {
-        **version.names(),
-        "rows": scored["rows_in"],
-        "auroc": judged["metrics"]["auroc"],
-        "average_precision": judged["metrics"]["average_precision"],
-        "scores": scored["scores"],
-        "report": judged["report"],
-    }
+    judged = evaluating.evaluate(session, version, EvaluateRequest(new))
+    return DemoModel(
+        model_name=name,
+        model_version=version.number,
+        rows=scored.rows_in,
+        auroc=judged.metrics["auroc"],
+        average_precision=judged.metrics["average_precision"],
+        scores=scored.scores,
+        report=judged.report,
+    )

@@ -1,84 +1,59 @@
 """Whether a result has drifted, as a whole or in one of its deliveries, and what the user can do about it."""
 
 import shlex
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
 
-import numpy as np
 import pyarrow as pa
 
-from heads.spec import BAND, HeadSpec
-from pipelines.drift import reference as drift
-from pipelines.drift.feature_stats import NAMES
+from pipelines.drift.results import Drift
+from pipelines.drift.sample import Sample
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.deliveries import Deliveries
-from pipelines.scoring.score_file import GROUP, OUTPUT, SIGNATURE
-from pipelines.scoring.store import SavedScores
+from pipelines.registry.model_history import Reference
 from pipelines.storage.shard import Shard
 
-SAMPLE_ROWS = 50_000
 SOURCES_SHOWN = 10
 
 
-class Sample:
-    """Up to SAMPLE_ROWS of the scored rows of `shards`, drawn from the whole result as it streams by."""
-
-    def __init__(self, spec: HeadSpec, saved: SavedScores, shards: Collection[Shard]) -> None:
-        sizes = np.array([summary.scored for summary in saved.shards.values()])
-        own_sizes = sizes * [shard in shards for shard in saved.shards]
-        self.population = int(own_sizes.sum())
-        picks = np.sort(np.random.default_rng(0).choice(self.population, min(SAMPLE_ROWS, self.population), False))
-        others_before = (sizes - own_sizes).cumsum()
-        self._rows = picks + others_before[own_sizes.cumsum().searchsorted(picks, "right")]
-        self._names = {OUTPUT + name: name for name in (spec.bands.score_column, BAND)}
-        self._names |= {SIGNATURE + name: name for name in NAMES} | {GROUP: GROUP}
-        self._drawn: list[pa.Table] = []
-
-    def draw(self, table: pa.Table, start: int) -> None:
-        """`table` holds the result's rows from `start` on."""
-        first, last = self._rows.searchsorted([start, start + len(table)])
-        if first < last:
-            self._drawn.append(table.select(list(self._names)).take(self._rows[first:last] - start))
-
-    def compare(self, reference: dict[str, dict[str, Any]]) -> dict[str, Any]:
-        if not self._drawn:
-            return {"status": "too few rows", "drifted": [], "measures": {}}
-        rows = pa.concat_tables(self._drawn).rename_columns(self._names)
-        return drift.compare(reference, rows, rows[GROUP].to_numpy())
-
-
 class DriftCheck:
-    def __init__(self, spec: HeadSpec, saved: SavedScores, deliveries: Deliveries) -> None:
-        self._saved, self._deliveries = saved, deliveries
-        judged = saved.shards.keys() - deliveries.accepted_shards()
-        self._whole = Sample(spec, saved, judged)
-        self._by_delivery = {
-            delivery: self._whole
-            if (shards := deliveries.shards_of(delivery) & judged) == judged
-            else Sample(spec, saved, shards)
-            for delivery in deliveries.unsettled()
-        }
-        self.samples = list(dict.fromkeys([self._whole, *self._by_delivery.values()]))
-        self.passing = list(self._by_delivery)
+    """Give `draw` the whole result, and then ask for the `verdict`."""
+
+    def __init__(self, rows_of: Mapping[Shard, int], deliveries: Deliveries) -> None:
+        self._rows_of, self._deliveries = rows_of, deliveries
+        judged = rows_of.keys() - deliveries.accepted_shards()
+        self._whole = Sample(rows_of, judged)
+        self._by_delivery = {}
+        for delivery in deliveries.unsettled():
+            shards = deliveries.shards_of(delivery) & judged
+            self._by_delivery[delivery] = self._whole if shards == judged else Sample(rows_of, shards)
+        self._samples = list(dict.fromkeys([self._whole, *self._by_delivery.values()]))
+        self._passing = list(self._by_delivery)
         self._drifted_shards: set[Shard] = set()
 
-    def verdict(self, reference: dict[str, dict[str, Any]], accept: bool) -> dict[str, Any]:
-        """Once the samples are drawn. What has drifted is recorded, so that the next run finds it too."""
-        found = {sample: sample.compare(reference) for sample in self.samples}
+    def draw(self, measures: pa.Table, start: int) -> None:
+        for sample in self._samples:
+            sample.draw(measures, start)
+
+    def verdict(self, reference: Reference, accept: bool) -> Drift:
+        """What has drifted is recorded, so that the next run finds it too."""
+        found = {sample: sample.compare(reference) for sample in self._samples}
         for delivery, sample in self._by_delivery.items():
-            if found[sample]["drifted"]:
+            if found[sample].drifted:
                 self._deliveries.mark(delivery, "accepted" if accept else "drifted")
                 self._drifted_shards |= self._deliveries.shards_of(delivery)
-            if found[sample]["drifted"] or (delivery.state == "drifted" and not reference):
-                self.passing.remove(delivery)
-        if accept and found[self._whole]["drifted"]:
+            if found[sample].drifted or (delivery.state == "drifted" and not reference):
+                self._passing.remove(delivery)
+        if accept and found[self._whole].drifted:
             self._deliveries.accept_all()
-            self.passing = []
-        worst = max(found.values(), key=lambda one: len(one["drifted"]))
-        if (accept and worst["drifted"]) or not self._whole.population:
-            worst = worst | {"status": "accepted", "drifted": []}
-        accepted = sum(self._saved.shards[shard].scored for shard in self._deliveries.accepted_shards())
-        return worst | {"rows_accepted": accepted}
+            self._passing = []
+        worst = max(found.values(), key=lambda drift: len(drift.drifted))
+        if (accept and worst.drifted) or not self._whole.population:
+            worst = worst.updated(status="accepted", drifted=[])
+        return worst.updated(rows_accepted=sum(self._rows_of[shard] for shard in self._deliveries.accepted_shards()))
+
+    def record_passed(self) -> None:
+        """Once the result is published."""
+        self._deliveries.record_passed(self._passing)
 
     def remedy(self) -> str:
         accept = "To accept them as they are, run once with --accept-drift."

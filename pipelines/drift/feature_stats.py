@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 import torch
 import xxhash
 from torch import Tensor
@@ -27,3 +28,7 @@ def feature_stats(spec: HeadSpec, features: Tensor, inputs: Tensors) -> Tensor:
     width = vectors.shape[1]
     scale = torch.linalg.vector_norm(vectors, dim=1, keepdim=True) / width**0.5
     return torch.cat([scale, (_directions(width).to(vectors.device) @ vectors.T).T], dim=1)
+
+
+def stats_table(stats: Tensor) -> pa.Table:
+    return pa.table(list(stats.numpy().T), NAMES)

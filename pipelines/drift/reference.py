@@ -5,13 +5,14 @@ grows as samples shrink, counting the rows of one video or customer as one.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from heads.rows import Array
 from heads.rows.sequences import value_counts
+from pipelines.drift.results import Drift, Measure
+from pipelines.registry.model_history import Distribution, Reference
 
 FALSE_ALARM_RATE = 0.01
 SMALLEST_DRIFT = 0.1  # a large sample can prove a smaller gap, but nobody wants waking for one
@@ -34,43 +35,40 @@ def _cumulative(ordered: Array, points: Array) -> Array:
     return shares
 
 
-def describe(sample: pa.Table, groups: Array) -> dict[str, dict[str, Any]]:
+def describe(sample: pa.Table, groups: Array) -> Reference:
     """A reference for each column of `sample`."""
-    reference: dict[str, dict[str, Any]] = {}
+    rows, reference = _independent_rows(groups), {}
     for name in sample.column_names:
-        reference[name] = {"rows": _independent_rows(groups)}
         if pa.types.is_floating(sample[name].type):
             ordered = np.sort(sample[name].to_numpy()).astype(np.float64)
             points = np.quantile(ordered, QUANTILES, method="nearest")
-            reference[name] |= {"points": points.tolist(), "cumulative": _cumulative(ordered, points).tolist()}
+            cumulative = _cumulative(ordered, points)
+            reference[name] = Distribution(rows=rows, points=points.tolist(), cumulative=cumulative.tolist())
         else:
-            reference[name]["shares"] = _shares(sample[name])
+            reference[name] = Distribution(rows=rows, shares=_shares(sample[name]))
     return reference
 
 
-def compare(reference: dict[str, dict[str, Any]], sample: pa.Table, groups: Array) -> dict[str, Any]:
+def compare(reference: Reference, sample: pa.Table, groups: Array) -> Drift:
     if not reference:
-        return {"status": "no reference", "drifted": [], "measures": {}}
+        return Drift.unknown("no reference")
     critical = math.sqrt(math.log(2 * len(reference) / FALSE_ALARM_RATE) / 2)
     rows, measures = _independent_rows(groups), {}
     for name, stored in reference.items():
-        if "shares" in stored:
-            now = _shares(sample[name])
-            distance = max(abs(now.get(band, 0) - stored["shares"].get(band, 0)) for band in now | stored["shares"])
-        else:
-            ordered, points, before = (
-                np.sort(sample[name].to_numpy()),
-                np.array(stored["points"]),
-                np.array(stored["cumulative"]),
-            )
-            low, high = (_cumulative(ordered, points + side * SLACK * np.abs(points)) for side in (-1, 1))
-            distance = max(0, (low - before).max(), (before - high).max())
-        limit = max(SMALLEST_DRIFT, critical * math.sqrt(1 / rows + 1 / stored["rows"]))
-        measures[name] = {"distance": float(distance), "limit": limit}
-    drifted = [name for name, measure in measures.items() if measure["distance"] > measure["limit"]]
-    blind = all(measure["limit"] >= 1 for measure in measures.values())
-    return {
-        "status": "drifted" if drifted else "too few rows" if blind else "ok",
-        "drifted": drifted,
-        "measures": measures,
-    }
+        limit = max(SMALLEST_DRIFT, critical * math.sqrt(1 / rows + 1 / stored.rows))
+        measures[name] = Measure(distance=_distance(stored, sample[name]), limit=limit)
+    if drifted := [name for name, measure in measures.items() if measure.distance > measure.limit]:
+        return Drift(status="drifted", drifted=drifted, measures=measures)
+    could_show = any(measure.limit < 1 for measure in measures.values())
+    return Drift(status="ok" if could_show else "too few rows", drifted=[], measures=measures)
+
+
+def _distance(stored: Distribution, column: pa.ChunkedArray) -> float:
+    if stored.shares is not None:
+        now = _shares(column)
+        return max(abs(now.get(name, 0) - stored.shares.get(name, 0)) for name in now | stored.shares)
+    ordered, points, before = np.sort(column.to_numpy()), np.array(stored.points), np.array(stored.cumulative)
+    slack = SLACK * np.abs(points)
+    at_least = _cumulative(ordered, points - slack)
+    at_most = _cumulative(ordered, points + slack)
+    return float(max(0, (at_least - before).max(), (before - at_most).max()))

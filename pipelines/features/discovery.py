@@ -3,13 +3,14 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import pyarrow.parquet as pq
 from pyarrow import fs
 
 from pipelines.base.errors import DataError, UsageError
-from pipelines.base.progress import warn
+from pipelines.base.progress import warn_once
+from pipelines.base.text import some_of
 from pipelines.features.cache.catalog import DATA_FILE, RECORDS, Cache
 from pipelines.features.cache.record import Layout
 from pipelines.features.files import file_kinds
@@ -35,14 +36,10 @@ class Data:
         return digest_of(self.shards)
 
     def __str__(self) -> str:
-        return _some_of(self.roots, 3)
+        return some_of(self.roots, 3)
 
     def names_passed_over(self) -> list[str] | None:
         return list(map(str, self.passed_over[:NAMED_AT_MOST])) or None
-
-
-def _some_of(places: Sequence[Location], count: int) -> str:
-    return ", ".join(map(str, places[:count])) + (f" and {len(places) - count:,} more" if len(places) > count else "")
 
 
 def discover(roots: Sequence[Location], besides: Location | None = None) -> Data:
@@ -53,20 +50,24 @@ def discover(roots: Sequence[Location], besides: Location | None = None) -> Data
         raise DataError(
             f"{min(named)} is neither Parquet nor a tensor file.", "A CSV file of labels goes after --labels."
         )
-    caches = [Cache(root) for root in sorted(listing.caches) if not (files and root == besides)]
+    roots_of_caches = listing.caches - {besides} if files else listing.caches
+    caches = [Cache(root) for root in sorted(roots_of_caches)]
     _refuse_rows_twice(files.keys(), caches)
     _let_times_settle(files)
-    whole = [Shard(file, fingerprint(file, info), info.size) for file, info in files.items()]
-    large = [shard for shard in whole if shard.size > SHARD_BYTES and not file_kinds.is_tensor_file(shard.file)]
-    pieces = dict(zip(large, in_threads(_split, large), strict=True))
-    shards = [shard for one in caches for shard in one.shards()]
-    shards += [piece for shard in whole for piece in pieces.get(shard, [shard])]
+    shards = [shard for one in caches for shard in one.shards()] + _shards_of(files)
     layouts = {one.root: layout for one in caches if (layout := one.layout())}
     data = Data(list(roots), shards, layouts, passed_over, listing)
     if not shards:
         raise _no_rows(data)
     report_passed_over(passed_over)
     return data
+
+
+def _shards_of(files: dict[Location, fs.FileInfo]) -> list[Shard]:
+    whole = [Shard(file, fingerprint(file, info), info.size) for file, info in files.items()]
+    large = [shard for shard in whole if shard.size > SHARD_BYTES and not file_kinds.is_tensor_file(shard.file)]
+    pieces = dict(zip(large, in_threads(_split, large), strict=True))
+    return [piece for shard in whole for piece in pieces.get(shard, [shard])]
 
 
 def files_of_rows(listing: Listing, named: Sequence[Location]) -> tuple[dict[Location, fs.FileInfo], list[Location]]:
@@ -88,13 +89,7 @@ def files_of_rows(listing: Listing, named: Sequence[Location]) -> tuple[dict[Loc
 
 def report_passed_over(files: list[Location]) -> None:
     if files:
-        _warn_once(f"passed over, as not among the rows: {_some_of(files, NAMED_AT_MOST)}")
-
-
-@cache
-def _warn_once(message: str) -> None:
-    """A night looks at its data at several steps."""
-    warn(message)
+        warn_once(f"passed over, as not among the rows: {some_of(files, NAMED_AT_MOST)}")
 
 
 def _no_rows(data: Data) -> DataError:
@@ -104,7 +99,7 @@ def _no_rows(data: Data) -> DataError:
         return DataError(f"The input {data} is empty.", remedy)
     if any(file.name.endswith(".arrow") for file in data.passed_over):
         remedy += " A Hugging Face dataset converts with its to_parquet()."
-    return DataError(f"The input {data} holds no file that can be read, only {_some_of(data.passed_over, 5)}.", remedy)
+    return DataError(f"The input {data} holds no file that can be read, only {some_of(data.passed_over, 5)}.", remedy)
 
 
 def _let_times_settle(files: dict[Location, fs.FileInfo]) -> None:

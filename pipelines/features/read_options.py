@@ -30,6 +30,20 @@ def checked_backbone(tag: str | None) -> str | None:
     return tag
 
 
+def parse_shape(shape: str | Sequence[object] | None) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    text = shape if isinstance(shape, str) else ",".join(map(str, shape))
+    sizes = tuple(map(int, re.findall(r"\d{1,20}", text)))
+    is_shape = re.fullmatch(r"\[?([1-9]\d*\s*[,x]\s*)?[1-9]\d*\]?", text.strip())
+    if not is_shape or max(sizes) > MAX_WIDTH:
+        raise UsageError(
+            f"The shape can't be {text!r}.",
+            f"Give one row's positions and width, such as 8,10240, each at most {MAX_WIDTH:,}.",
+        )
+    return sizes
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)  # our name to theirs
@@ -42,19 +56,12 @@ class ReadOptions:
     def parse(
         cls,
         columns: Mapping[str, str],
-        shape: str | None,
+        shape: str | Sequence[object] | None,
         backbone: str | None,
         max_rejects: float,
         timezone: str | None = None,
     ) -> Self:
-        sizes = tuple(map(int, re.findall(r"\d{1,20}", shape or "")))
-        is_shape = re.fullmatch(r"\[?([1-9]\d*\s*[,x]\s*)?[1-9]\d*\]?", (shape or "").strip())
-        if shape is not None and not (is_shape and max(sizes) <= MAX_WIDTH):
-            raise UsageError(
-                f"The shape can't be {shape!r}.",
-                f"Give one row's positions and width, such as 8,10240, each at most {MAX_WIDTH:,}.",
-            )
-        return cls(columns, sizes or None, checked_backbone(backbone), max_rejects, checked_zone(timezone))
+        return cls(columns, parse_shape(shape), checked_backbone(backbone), max_rejects, checked_zone(timezone))
 
     def settings(self) -> list[object]:
         """Those that change which rows a file gives. Caches hold digests of this list."""
@@ -91,18 +98,20 @@ class ReadOptions:
 
         A column that is mapped to one of `may_share` still serves as another of them under its own name.
         """
-        taken = {theirs for ours, theirs in self.columns.items() if ours not in may_share}
+        mapped = set(self.columns.values())
+        mapped_for_itself = {theirs for ours, theirs in self.columns.items() if ours not in may_share}
         matched = {}
         for ours in known:
             theirs = self._find(ours, names, known, source)
-            claimed = taken if ours in may_share else self.columns.values()
+            claimed = mapped_for_itself if ours in may_share else mapped
             if theirs is not None and (ours in self.columns or theirs not in claimed):
                 matched[ours] = theirs
-        found = {}
+        found: dict[str, str] = {}
         for name in names:
-            own_name = f"input_{name}" if name in matched else name
-            for ours in [ours for ours, theirs in matched.items() if theirs == name] or [own_name]:
-                found[ours] = name
+            if serves_as := [ours for ours, theirs in matched.items() if theirs == name]:
+                found |= dict.fromkeys(serves_as, name)
+            else:
+                found[f"input_{name}" if name in matched else name] = name
         return found
 
     def _find(self, ours: str, names: Sequence[str], known: Sequence[str], source: object) -> str | None:

@@ -12,6 +12,7 @@ from heads.rows.sequences import column_of, value_counts
 from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.base.progress import warn
+from pipelines.base.result import Result
 from pipelines.keys.ids import as_text
 from pipelines.storage.location import Location
 
@@ -26,6 +27,12 @@ class Subset:
     rows: int
     rejected: pa.Table
     remedy: str = ""
+
+
+class TooManyRejects(Result):
+    rows_in: int
+    rows_rejected: int
+    rejected: str
 
 
 def with_source(rejected: pa.Table, source: object) -> pa.Table:
@@ -71,7 +78,7 @@ def enforce_reject_limit(
             raise DataError(
                 _summary(subset),
                 f"{file} lists them. Fix the rows{or_allow}. {subset.remedy}".strip(),
-                {"rows_in": rows_in, "rows_rejected": len(rejected), "rejected": str(file)},
+                TooManyRejects(rows_in=rows_in, rows_rejected=len(rejected), rejected=str(file)),
             )
     warn(f"{_summary(whole)} {file} lists them.")
 

@@ -1,15 +1,15 @@
 """`forget`: take sources out of a cache, so that no later command reads or imports their rows."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pipelines.base.errors import UsageError, did_you_mean
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.cache.record import Record
+from pipelines.importing.results import ForgetResult
 from pipelines.storage.location import Location
 
 
-def forget(root: Location, names: Sequence[str]) -> dict[str, Any]:
+def forget(root: Location, names: Sequence[str]) -> ForgetResult:
     cache = Cache(root)
     if not (layout := cache.layout()):
         raise UsageError(f"There is no cache at {root}.", "Check the path.")
@@ -20,7 +20,7 @@ def forget(root: Location, names: Sequence[str]) -> dict[str, Any]:
         leaving = {name: one for name, one in live.sources.items() if one.spans and one.content in contents}
         if leaving:
             cache.commit(layout, Record({}, {name: source.forgotten() for name, source in leaving.items()}))
-    return {"cache": str(root), "sources_retired": len(leaving), "rows_retired": Record({}, leaving).rows}
+    return ForgetResult(cache=str(root), sources_retired=len(leaving), rows_retired=Record({}, leaving).rows)
 
 
 def _sources_named(live: Record, name: str, root: Location) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,9 +14,14 @@ from pipelines.keys.repeats import key_hashes
 from pipelines.storage.shard import Shard
 
 
+class RowType(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
 @dataclass
 class Counts:
-    shapes: Counter[tuple[str, tuple[int, ...]]] = field(default_factory=Counter)
+    shapes: Counter[RowType] = field(default_factory=Counter)
     labels: Counter[str] = field(default_factory=Counter)
     problems: Counter[str] = field(default_factory=Counter)
     columns: dict[str, str] = field(default_factory=dict)
@@ -38,7 +44,8 @@ class Inspector:
         for shard in shards:
             for rows in self.reader.rows(shard):
                 table = rows.table
-                counts.problems.update(rows.rejected[REASON].to_pylist() if rows.rejected else ())
+                if rows.rejected:
+                    counts.problems.update(rows.rejected[REASON].to_pylist())
                 counts.shapes += _shapes(rows)
                 counts.columns |= {field.name: str(field.type) for field in table.schema}
                 counts.keys.append(key_hashes(spec, table))
@@ -47,8 +54,8 @@ class Inspector:
         return counts
 
 
-def _shapes(rows: Rows) -> Counter[tuple[str, tuple[int, ...]]]:
+def _shapes(rows: Rows) -> Counter[RowType]:
     dtype, width = str(rows.features.dtype).removeprefix("torch."), rows.features.shape[-1]
     if rows.lengths is None:
-        return Counter({(dtype, (width,)): len(rows.table)})
-    return Counter((dtype, (length, width)) for length in rows.lengths.tolist())
+        return Counter({RowType(dtype, (width,)): len(rows.table)})
+    return Counter(RowType(dtype, (length, width)) for length in rows.lengths.tolist())

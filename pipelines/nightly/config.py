@@ -55,7 +55,9 @@ class ModelNight(Settings):
     @field_validator("retrain", mode="before")
     @classmethod
     def _on_or_off(cls, value: object) -> object:
-        return ({} if TypeAdapter(bool).validate_python(value) else None) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return {} if TypeAdapter(bool).validate_python(value) else None
 
     @model_validator(mode="after")
     def _has_input(self) -> Self:
@@ -66,10 +68,10 @@ class ModelNight(Settings):
         return self
 
     def paths(self) -> list[str]:
-        retrain = (
-            [self.retrain.data, self.retrain.val, self.retrain.labels, self.retrain.promote_on] if self.retrain else []
-        )
-        return [path for path in (*self.sources, self.cache, self.data, self.to, *retrain) if path]
+        paths = [*self.sources, self.cache, self.data, self.to]
+        if retrain := self.retrain:
+            paths += [retrain.data, retrain.val, retrain.labels, retrain.promote_on]
+        return [path for path in paths if path]
 
 
 class NightlyConfig(Settings):
@@ -79,6 +81,10 @@ class NightlyConfig(Settings):
     @classmethod
     def read(cls, file: Path) -> Self:
         return validate(cls, read_config(file))
+
+    def paths(self) -> list[str]:
+        of_models = [path for model in self.models for path in model.paths()]
+        return [self.workspace, *of_models] if self.workspace else of_models
 
 
 def today() -> date:

@@ -5,27 +5,30 @@ from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from heads.spec import HeadSpec
 from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, PromotionRefused, UsageError
 from pipelines.base.progress import note
-from pipelines.evaluation.driver import EvaluateRequest
+from pipelines.evaluation.held_out import EvaluateRequest
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.discovery import discover
 from pipelines.features.read_options import ReadOptions, torch_dtype
 from pipelines.features.specs import make_spec
 from pipelines.importing import driver as importing
+from pipelines.importing.results import ImportResult
 from pipelines.labels.label_table import LabelTable
-from pipelines.nightly.config import DATE_FIELD, ModelNight, Retrain, today
-from pipelines.promotion import promoting
+from pipelines.nightly.config import DATE_FIELD, ModelNight, today
+from pipelines.nightly.results import RetrainResult
+from pipelines.promotion import driver as promoting
+from pipelines.promotion.history import is_suspended, withdrawn_twin
 from pipelines.registry.model_ref import ModelRef
-from pipelines.registry.versions import Version
+from pipelines.registry.records import Version
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import driver as scoring
 from pipelines.scoring import output
 from pipelines.scoring.output import Provenance
+from pipelines.scoring.results import ScoreResult
 from pipelines.scoring.worker import ScoreOptions
 from pipelines.session import Session
 from pipelines.storage.location import Location
@@ -51,20 +54,20 @@ class Night:
     ) -> None:
         self.session, self.config = session, config
         self._folder, self._date, self._may_replace = folder, night, may_replace
-        shape = ",".join(config.shape) if isinstance(config.shape, tuple) else config.shape
-        self._read = ReadOptions.parse(config.columns, shape, config.backbone, config.max_rejects, config.timezone)
+        self._read = ReadOptions.parse(
+            config.columns, config.shape, config.backbone, config.max_rejects, config.timezone
+        )
         self._dtype = torch_dtype(config.dtype)
         self._sources = [self._at(path) for path in config.sources]
-        self._cache = self._at(config.cache) if config.cache else None
+        self._cache = self._at_if_given(config.cache)
         self._retrain = config.retrain if night >= today() else None
         partition = f"date={night}"
         to = self._at(config.to)
         options = ScoreOptions(config.precision, config.keep, config.summary, self._read)
-        data, out = (self._at(config.data or config.cache or ""), to if to.name == partition else to / partition)
         self.request = scoring.ScoreRequest(
-            data,
-            out,
-            options,
+            data=self._at(config.data or config.cache or ""),
+            out=to if to.name == partition else to / partition,
+            options=options,
             workers=Workers.parse(config.workers),
             on_drift=config.on_drift,
             accept_drift=accept_drift,
@@ -74,13 +77,17 @@ class Night:
     def _at(self, path: str) -> Location:
         return Location.of(path.replace(DATE_FIELD, self._date.isoformat()), self._folder)
 
+    def _at_if_given(self, path: str | None) -> Location | None:
+        return self._at(path) if path else None
+
     def _champion(self) -> Version:
         return self.session.registry.resolve(ModelRef.parse(self.config.name))
 
     def _spec(self) -> HeadSpec:
         """Of the head to import for and to train. What the config leaves open comes from the champion."""
-        config, options = self.config, self.config.retrain.head if self.config.retrain else {}
-        if config.retrain and not promoting.champion_of(self.session, config.name):
+        config = self.config
+        options = config.retrain.head if config.retrain else {}
+        if config.retrain and not self.session.registry.champion(config.name):
             if not config.head:
                 raise UsageError(
                     f"{config.name} has no champion yet to tell which head it is.", "Add `head:` to its entry."
@@ -97,23 +104,28 @@ class Night:
         if not (self._sources and self._cache):
             return None
         return importing.ImportRequest(
-            self._spec(),
-            self._sources,
-            self._cache,
-            self._read,
-            self._dtype,
-            self.request.workers,
-            self.config.on_overwrite,
-            self._records,
+            spec=self._spec(),
+            sources=self._sources,
+            to=self._cache,
+            read=self._read,
+            dtype=self._dtype,
+            workers=self.request.workers,
+            on_overwrite=self.config.on_overwrite,
+            rejects_folder=self._records,
         )
 
     def _train_request(self) -> TrainRequest | None:
         if not (retrain := self._retrain):
             return None
-        data = self._at(retrain.data) if retrain.data else self._cache or self.request.data
-        val, labels = (self._at(path) if path else None for path in (retrain.val, retrain.labels))
         return TrainRequest(
-            self.config.name, self._spec(), retrain.train, data, val, labels, Workers.parse(retrain.workers), self._read
+            name=self.config.name,
+            spec=self._spec(),
+            settings=retrain.train,
+            data=self._at_if_given(retrain.data) or self._cache or self.request.data,
+            val=self._at_if_given(retrain.val),
+            labels=self._at_if_given(retrain.labels),
+            workers=Workers.parse(retrain.workers),
+            read=self._read,
         )
 
     def check(self, filled_tonight: list[Location]) -> None:
@@ -126,7 +138,8 @@ class Night:
 
         scoring.check_places(session, self.request)
         may_be_new = self._retrain or (config.retrain and config.head)
-        if champion := promoting.champion_of(session, config.name) if may_be_new else self._champion():
+        champion = session.registry.champion(config.name) if may_be_new else self._champion()
+        if champion:
             self._require_replaceable(champion)
         elif not self._retrain:
             raise UsageError(
@@ -146,7 +159,7 @@ class Night:
             return
         if request.labels:
             LabelTable(request.labels, request.spec, self._read)
-        gate = self._at(self._retrain.promote_on) if self._retrain.promote_on else None
+        gate = self._at_if_given(self._retrain.promote_on)
         for location in filter(None, (request.data, request.val, gate)):
             if not any(location.contains(cache) for cache in filled_tonight):
                 check_inputs(replace(request, data=location, val=None, labels=None))
@@ -160,65 +173,68 @@ class Night:
         if stale := [cache for cache in unfilled if self.request.data.contains(cache)]:
             raise DataError(f"Tonight's import into {stale[0]} failed, so {self.config.name} was not scored.")
 
-    def run_import(self) -> dict[str, Any] | None:
+    def run_import(self) -> ImportResult | None:
         if not (request := self._import_request()):
             return None
         result = importing.import_sources(self.session, request)
-        if not result["rows_in"]:  # an earlier run of this night may have been killed just after its commit
+        if not result.rows_in:  # an earlier run of this night may have been killed just after its commit
             earlier = [info for name, info in self._records.files().items() if name.startswith("rejected-import-")]
             if latest := max(earlier, key=lambda info: info.mtime_ns, default=None):
-                result["rejected"] = str(self._records / latest.base_name)
+                return result.updated(rejected=str(self._records / latest.base_name))
         return result
 
-    def run_retraining(self) -> dict[str, Any] | None:
-        if not self.config.retrain:
+    def run_retraining(self) -> RetrainResult | None:
+        if not (retrain := self.config.retrain):
             return None
         if not (request := self._train_request()):
-            return {"model_version": None, "promoted": False, "verdict": "A past night is not retrained."}
-        number = training.train(self.session, request)["model_version"]
+            return RetrainResult(model_version=None, promoted=False, verdict="A past night is not retrained.")
+        number = training.train(self.session, request).model_version
         challenger = self.session.registry.resolve(ModelRef(self.config.name, number))
-        promoted, verdict = self._judge(challenger, request, self.config.retrain)
-        return {"model_version": number, "promoted": promoted, "verdict": verdict}
-
-    def _judge(self, challenger: Version, request: TrainRequest, retrain: Retrain) -> tuple[bool, str]:
-        if promoting.is_suspended(self.session.registry.moves(challenger.name)):
-            return False, f"{challenger} was trained but not judged: promotion is off since a rollback."
-        if withdrawn := promoting.withdrawn_twin(self.session, challenger):
-            return False, f"{withdrawn} was withdrawn by a rollback, so only `promote` by hand brings its weights back."
-        # A new champion could not publish this night, and every retry would fail on that.
-        earlier = output.published_by(self.request.out)
-        if earlier and _is_another_models(earlier, challenger) and not self._may_replace:
-            return False, f"{challenger} is not judged until the next night or --replace: tonight is published already."
-        on = self._at(retrain.promote_on) if retrain.promote_on else request.data
+        if reason := self._reason_not_to_judge(challenger):
+            return RetrainResult(model_version=number, promoted=False, verdict=reason)
         gate = EvaluateRequest(
-            on,
-            request.labels,
+            data=self._at_if_given(retrain.promote_on) or request.data,
+            labels=request.labels,
             options=ScoreOptions(self.config.precision, read=self._read),
             workers=self.request.workers,
         )
         try:
             result = promoting.promote(self.session, challenger, gate, retrain.confidence)
         except PromotionRefused as refusal:
-            return False, f"{refusal.problem} {refusal.remedy}".strip()
-        return result["promoted"], result["verdict"]
+            return RetrainResult(
+                model_version=number, promoted=False, verdict=f"{refusal.problem} {refusal.remedy}".strip()
+            )
+        return RetrainResult(model_version=number, promoted=result.promoted, verdict=result.verdict)
 
-    def run_scoring(self) -> dict[str, Any]:
-        started, champion = output.sequence_number(self.session.workspace, self.request.out), self._champion()
+    def _reason_not_to_judge(self, challenger: Version) -> str | None:
+        if is_suspended(self.session.registry.moves(challenger.name)):
+            return f"{challenger} was trained but not judged: promotion is off since a rollback."
+        if withdrawn := withdrawn_twin(self.session.registry, challenger):
+            return f"{withdrawn} was withdrawn by a rollback, so only `promote` by hand brings its weights back."
+        # A new champion could not publish this night, and every retry would fail on that.
+        earlier = output.published_by(self.request.out)
+        if earlier and _is_another_models(earlier, challenger) and not self._may_replace:
+            return f"{challenger} is not judged until the next night or --replace: tonight is published already."
+        return None
+
+    def run_scoring(self) -> ScoreResult:
+        sequence = output.sequence_number(self.session.workspace, self.request.out)
+        champion = self._champion()
         self._require_replaceable(champion)
         before_replacing = partial(self._before_replacing, champion)
         request = replace(self.request, rejects_folder=self._records, before_replacing=before_replacing)
         try:
-            result = scoring.score(self.session, champion, request, started)
+            result = scoring.score(self.session, champion, request, sequence)
         except _Withdrawn:
             note(f"{champion} was rolled back meanwhile; scoring again with the champion")
             return self.run_scoring()
-        if result["published"]:
-            (self._records / "published.json").write_json(result)
+        if result.published:
+            (self._records / "published.json").write_json(result.to_dict())
         return result
 
     def _before_replacing(self, champion: Version, earlier: Provenance | None) -> None:
         """Looks again at the last moment, since another run may have come and gone while this one scored."""
-        if self._champion().number != champion.number and promoting.withdrawn_twin(self.session, champion):
+        if self._champion().number != champion.number and withdrawn_twin(self.session.registry, champion):
             raise _Withdrawn
         if earlier and self._must_keep(earlier, champion):
             kept = self._records / f"replaced-{earlier.model_name}-v{earlier.model_version}-{earlier.data:.8}.parquet"

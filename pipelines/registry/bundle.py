@@ -16,6 +16,7 @@ from heads.model import CARD_FILE, WEIGHTS_FILE, Model
 from pipelines.base.digest import digest
 from pipelines.base.errors import DataError
 from pipelines.keys.seen import SeenRows
+from pipelines.registry.model_history import Distribution, Epoch, Reference
 
 SEEN_FILE, REFERENCE_FILE, HISTORY_FILE = "seen.parquet", "reference.json", "history.json"
 REPLACE_IT = (
@@ -29,21 +30,23 @@ class Bundle:
     """What is served. The seen rows are kept apart from it, since their hashes give guessable ids away."""
 
     model: Model
-    reference: dict[str, dict[str, object]] = field(default_factory=dict)  # for drift
-    history: list[dict[str, float]] = field(default_factory=list)
+    reference: Reference = field(default_factory=dict)  # for drift
+    history: list[Epoch] = field(default_factory=list)
     digest: str = ""  # of what decides its scores; known once it has been stored
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
-        (folder / REFERENCE_FILE).write_text(json.dumps(self.reference))
-        (folder / HISTORY_FILE).write_text(json.dumps(self.history))
+        (folder / REFERENCE_FILE).write_text(json.dumps({name: one.to_dict() for name, one in self.reference.items()}))
+        (folder / HISTORY_FILE).write_text(json.dumps([epoch.to_dict() for epoch in self.history]))
 
     @classmethod
     def load(cls, folder: Path, name: object, expected: Mapping[str, str]) -> Self:
         """`expected` has the checksums of its files, if they are known."""
         with _opening(name):
             model, found = Model.load(folder), _verified(folder, expected)
-            reference, history = (json.loads((folder / file).read_bytes()) for file in (REFERENCE_FILE, HISTORY_FILE))
+            measures = json.loads((folder / REFERENCE_FILE).read_bytes())
+            reference = {name: Distribution.model_validate(stored) for name, stored in dict(measures).items()}
+            history = [Epoch.model_validate(stored) for stored in json.loads((folder / HISTORY_FILE).read_bytes())]
         return cls(model, reference, history, digest(found[CARD_FILE], found[WEIGHTS_FILE]))
 
 

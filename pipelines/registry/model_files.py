@@ -4,17 +4,16 @@ import json
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from pipelines.registry.mlflow_store import Store, unless
-
-# isort: split
 import mlflow.artifacts
 from mlflow.exceptions import MlflowException
 
 from pipelines.base.errors import DataError
 from pipelines.keys.seen import SeenRows
 from pipelines.registry.bundle import REPLACE_IT, SEEN_FILE, Bundle, checksums_in, load_seen, save_seen
+from pipelines.registry.mlflow_store import Store, unless
 from pipelines.registry.model_ref import ModelRef
 from pipelines.registry.pyfunc_export import BUNDLE_PATH, export
 from pipelines.registry.tracking import Run
@@ -24,8 +23,15 @@ CHECKSUMS_TAG = "riskheads.checksums"
 SEEN_TAG = "riskheads.seen"  # format version 1 has no such tag, and keeps its seen rows in the bundle
 
 
-def upload(store: Store, run: Run, bundle: Bundle, seen: SeenRows) -> tuple[str, dict[str, str]]:
-    """The source and the tags to give the version."""
+@dataclass(frozen=True)
+class Uploaded:
+    """What to give the version."""
+
+    source: str
+    tags: dict[str, str]
+
+
+def upload(store: Store, run: Run, bundle: Bundle, seen: SeenRows) -> Uploaded:
     with tempfile.TemporaryDirectory() as scratch:
         model, seen_folder = export(bundle, Path(scratch)), Path(scratch, SEEN_FOLDER)
         seen_folder.mkdir()
@@ -35,12 +41,13 @@ def upload(store: Store, run: Run, bundle: Bundle, seen: SeenRows) -> tuple[str,
         source = run.log_folder(MODEL_FOLDER, model)
     if store.registry_is_apart:  # a server takes a location that another proxies only as a reference to the run
         source = f"runs:/{run.id}/{MODEL_FOLDER}"
-    return source, {CHECKSUMS_TAG: json.dumps(checksums), SEEN_TAG: SEEN_FOLDER}
+    return Uploaded(source, {CHECKSUMS_TAG: json.dumps(checksums), SEEN_TAG: SEEN_FOLDER})
 
 
 class ModelFiles:
     def __init__(self, store: Store, name: str, number: int) -> None:
-        self._client, self._version, self._id = store.client, ModelRef(name, number), (name, str(number))
+        self._client, self._tracking_uri = store.client, store.uri
+        self._version, self._id = ModelRef(name, number), (name, str(number))
         self._tags = self._client.get_model_version(*self._id).tags
         self._source = self._client.get_model_version_download_uri(*self._id)
         try:
@@ -67,9 +74,9 @@ class ModelFiles:
         """The folder that holds the file, or the files, at `uri`."""
         with tempfile.TemporaryDirectory() as folder:
             try:
-                found = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder))
+                found = Path(mlflow.artifacts.download_artifacts(uri, dst_path=folder, tracking_uri=self._tracking_uri))
             except (MlflowException, OSError) as error:
-                if _is_stored(uri):
+                if _is_stored(uri, self._tracking_uri):
                     raise
                 raise DataError(
                     f"The files of {self._version} are gone from {uri}, as after `mlflow gc` of its run.", REPLACE_IT
@@ -77,8 +84,9 @@ class ModelFiles:
             yield found if found.is_dir() else found.parent
 
 
-def _is_stored(uri: str) -> bool:
+def _is_stored(uri: str, tracking_uri: str) -> bool:
     parent, _, name = uri.rpartition("/")
     with unless("RESOURCE_DOES_NOT_EXIST"):
-        return any(Path(file.path).name == name for file in mlflow.artifacts.list_artifacts(parent))
+        files = mlflow.artifacts.list_artifacts(parent, tracking_uri=tracking_uri)
+        return any(Path(file.path).name == name for file in files)
     return False

@@ -41,12 +41,8 @@ def _signature(outputs: pa.Schema) -> Any:
     def kind(arrow: pa.DataType) -> Any:
         if pa.types.is_list(arrow):
             return Array(kind(arrow.value_type))
-        return (
-            DataType.float
-            if pa.types.is_floating(arrow)
-            else DataType.long
-            if pa.types.is_integer(arrow)
-            else DataType.string
-        )
+        if pa.types.is_floating(arrow):
+            return DataType.float
+        return DataType.long if pa.types.is_integer(arrow) else DataType.string
 
     return ModelSignature(outputs=Schema([ColSpec(kind(field.type), field.name) for field in outputs]))

@@ -7,12 +7,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from threading import Event, Thread
 
-from pipelines.registry.mlflow_store import Store
-
-# isort: split
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
+from pipelines.registry.mlflow_store import Store
 from pipelines.registry.process_id import ProcessId
 
 HEARTBEAT_TAG = "riskheads.heartbeat"

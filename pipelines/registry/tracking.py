@@ -6,24 +6,22 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from pipelines.registry.mlflow_store import Store, mlflow_errors
-
-# isort: split
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
 from pipelines.base.errors import RiskheadsError
 from pipelines.base.redaction import redact_urls
+from pipelines.registry.mlflow_store import Store, UsesStore, explained
 from pipelines.registry.run_liveness import HEARTBEAT_TAG, beating, close_abandoned, heartbeat, mark_running
 
 
-class Run:
+class Run(UsesStore):
     def __init__(self, store: Store, run_id: str) -> None:
-        self.id, self._client = run_id, store.client
+        super().__init__(store)
+        self.id = run_id
 
-    def log_params(self, values: Mapping[str, Any]) -> None:
+    def log_params(self, values: Mapping[str, object]) -> None:
         params = [Param(_key(key), redact_urls(str(value))[:6000]) for key, value in values.items()]
         self._client.log_batch(self.id, params=params)
 
@@ -34,13 +32,16 @@ class Run:
     def log_metrics(self, values: Mapping[str, float | None]) -> None:
         self.log_steps({0: values})
 
-    @mlflow_errors()
+    @explained
     def log_steps(self, steps: Mapping[int, Mapping[str, float | None]]) -> None:
         now = int(time.time() * 1000)
-        found = ((step, key, value) for step, values in steps.items() for key, value in values.items())
-        self._client.log_batch(
-            self.id, [Metric(_key(key), value, now, step) for step, key, value in found if value is not None]
-        )
+        metrics = [
+            Metric(_key(key), value, now, step)
+            for step, values in steps.items()
+            for key, value in values.items()
+            if value is not None
+        ]
+        self._client.log_batch(self.id, metrics)
 
     def last_step(self, metric: str) -> int:
         return max((entry.step for entry in self._client.get_metric_history(self.id, metric)), default=0)
@@ -69,7 +70,7 @@ class Tracker:
     def run(self, command: str, subject: str, resume: str | None = None) -> Iterator[Run]:
         """A run, nested in the one that is open. `resume` continues that run, if it still exists."""
         client = self._store.client
-        with mlflow_errors():
+        with self._store.errors():
             self._store.require_active_experiment()
             if resume and self._is_live(resume):
                 run_id = resume

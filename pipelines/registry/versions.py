@@ -5,20 +5,17 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
-
-from pipelines.registry.mlflow_store import Store, mlflow_errors, unless
-
-# isort: split
-import mlflow
 
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.keys.seen import SeenRows
 from pipelines.registry.bundle import Bundle
+from pipelines.registry.mlflow_store import Store, UsesStore, explained, unless
 from pipelines.registry.model_files import ModelFiles, upload
 from pipelines.registry.model_ref import CHALLENGER, CHAMPION, NAME, ModelRef
+from pipelines.registry.records import Evidence, Move, Version, VersionSummary
 from pipelines.registry.tracking import Run
 
 IDENTITY_TAG = "riskheads.identity"
@@ -27,22 +24,8 @@ SUMMARY_TAG = "riskheads.summary"
 MOVE_TAG = "riskheads.move."
 
 
-@dataclass(frozen=True)
-class Version:
-    name: str
-    number: int
-    run_id: str | None
-    summary: dict[str, Any]
-
-    def __str__(self) -> str:
-        return f"{self.name}/{self.number}"
-
-    def names(self) -> dict[str, Any]:
-        return {"model_name": self.name, "model_version": self.number}
-
-
 def _version(entry: Any) -> Version:
-    summary = json.loads(entry.tags.get(SUMMARY_TAG, "{}"))
+    summary = VersionSummary.model_validate(json.loads(entry.tags.get(SUMMARY_TAG, "{}")))
     return Version(entry.name, int(entry.version), entry.run_id, summary)
 
 
@@ -54,20 +37,20 @@ def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
         yield from page
 
 
-class Registry:
+class Registry(UsesStore):
     def __init__(self, store: Store) -> None:
-        self._store, self._client = store, store.client
+        super().__init__(store)
         # Versions never change, and a night asks for the same champion and challenger at several steps.
         self._download = lru_cache(maxsize=2)(self._fetch)
         self._seen_rows = lru_cache(maxsize=2)(self._fetch_seen)
 
-    @mlflow_errors()
+    @explained
     def names(self) -> list[str]:
         """Other teams may share the registry, under names that we could not have given."""
         found = (model.name for model in _all_pages(self._client.search_registered_models))
         return sorted(name for name in found if re.fullmatch(NAME, name))
 
-    @mlflow_errors()
+    @explained
     def _model(self, name: str) -> Any:
         with unless("RESOURCE_DOES_NOT_EXIST"):
             return self._client.get_registered_model(name)
@@ -75,23 +58,21 @@ class Registry:
 
     def require(self, name: str) -> None:
         if not self._model(name):
-            hint = (
-                did_you_mean(name, self.names())
-                or f"{mlflow.get_tracking_uri()} has none: check --workspace, or train one."
-            )
+            near = did_you_mean(name, self.names())
+            hint = near or f"{self._store.uri} has none: check --workspace, or train one."
             raise UsageError(f"There is no model called {name}.", hint)
 
     def aliases(self, name: str) -> dict[str, int]:
         model = self._model(name)
         return {alias: int(number) for alias, number in model.aliases.items()} if model else {}
 
-    @mlflow_errors()
+    @explained
     def versions(self, name: str) -> list[Version]:
         """`name` is safe in a filter: ModelRef admits no quote."""
         found = _all_pages(self._client.search_model_versions, f"name = '{name}'")
         return sorted(map(_version, found), key=lambda version: version.number)
 
-    @mlflow_errors()
+    @explained
     def resolve(self, ref: ModelRef) -> Version:
         self.require(ref.name)
         aliases = self.aliases(ref.name)
@@ -109,10 +90,10 @@ class Registry:
         known = [*(f"{ref.name}@{alias}" for alias in aliases), *map(str, versions[-10:])]
         raise UsageError(f"There is no {ref}.", f"There are: {', '.join(known)}.")
 
-    @mlflow_errors()
+    @explained
     def download(self, version: Version) -> Bundle:
         """Reads data files only: no code from the registry runs."""
-        if not version.summary:
+        if not version.summary.head:
             raise UsageError(f"{version} was not made by riskheads.", "Adopt its weights with `riskheads register`.")
         return self._download(version.name, version.number)
 
@@ -122,7 +103,7 @@ class Registry:
             return self.download(version)
         return None
 
-    @mlflow_errors()
+    @explained
     def seen_rows(self, version: Version) -> SeenRows:
         return self._seen_rows(version.name, version.number)
 
@@ -136,13 +117,16 @@ class Registry:
 
     def champions_backbone(self, name: str, before: int | None = None) -> str | None:
         """The tag of the latest champion that has one. A later version without a tag takes that."""
-        numbers = [move["to"] for move in self.moves(name)] + list(filter(None, [self.aliases(name).get(CHAMPION)]))
-        if not (numbers := [number for number in numbers if before is None or number < before]):
+        champions = [move.to for move in self.moves(name)]
+        if current := self.aliases(name).get(CHAMPION):
+            champions.append(current)
+        earlier = [number for number in champions if before is None or number < before]
+        if not earlier:
             return None
-        tags = {version.number: version.summary.get("backbone") for version in self.versions(name)}
-        return next(filter(None, map(tags.get, reversed(numbers))), None)
+        backbones = {version.number: version.summary.backbone for version in self.versions(name)}
+        return next((backbones[number] for number in reversed(earlier) if backbones.get(number)), None)
 
-    @mlflow_errors()
+    @explained
     def find(self, name: str, identity: str) -> Version | None:
         """The version that was made from the same things, if its files are still sound."""
         for tag in (IDENTITY_TAG, REQUEST_TAG):
@@ -154,48 +138,51 @@ class Registry:
                     return version
         return None
 
-    @mlflow_errors()
+    @explained
     def also_known_as(self, version: Version, identity: str) -> None:
         self._client.set_model_version_tag(version.name, str(version.number), REQUEST_TAG, identity)
 
-    @mlflow_errors()
+    @explained
     def add(
-        self, name: str, bundle: Bundle, seen: SeenRows, run: Run, identity: str, summary: dict[str, Any]
+        self, name: str, bundle: Bundle, seen: SeenRows, run: Run, identity: str, summary: VersionSummary
     ) -> Version:
-        source, tags = upload(self._store, run, bundle, seen)
+        uploaded = upload(self._store, run, bundle, seen)
         with unless("RESOURCE_ALREADY_EXISTS"):
             self._client.create_registered_model(name)
-        described = {"head": bundle.model.spec.kind, "backbone": bundle.model.backbone} | summary
-        tags |= {IDENTITY_TAG: identity, SUMMARY_TAG: json.dumps(described)}
-        return _version(self._client.create_model_version(name, source, run.id, tags))
+        summary = summary.updated(head=bundle.model.spec.kind, backbone=bundle.model.backbone)
+        tags = uploaded.tags | {IDENTITY_TAG: identity, SUMMARY_TAG: json.dumps(summary.to_dict())}
+        return _version(self._client.create_model_version(name, uploaded.source, run.id, tags))
 
-    @mlflow_errors()
-    def annotate(self, version: Version, **facts: Any) -> None:
+    @explained
+    def record_metrics(self, version: Version, metrics: dict[str, float | None]) -> None:
+        summary = version.summary.updated(metrics=metrics)
         self._client.set_model_version_tag(
-            version.name, str(version.number), SUMMARY_TAG, json.dumps(version.summary | facts)
+            version.name, str(version.number), SUMMARY_TAG, json.dumps(summary.to_dict())
         )
 
-    @mlflow_errors()
+    @explained
     def point(self, alias: str, version: Version) -> None:
         self._client.set_registered_model_alias(version.name, alias, str(version.number))
 
-    def moves(self, name: str) -> list[dict[str, Any]]:
+    def moves(self, name: str) -> list[Move]:
         """Oldest first. A last move that was recorded but never made is left out."""
         model = self._model(name)
         tags = sorted(model.tags.items()) if model else []
-        moves = [json.loads(text) for key, text in tags if key.startswith(MOVE_TAG)]
+        moves = [Move.model_validate(json.loads(text)) for key, text in tags if key.startswith(MOVE_TAG)]
         champion = self.aliases(name).get(CHAMPION)
-        unmade = moves and moves[-1]["to"] != champion and moves[-1]["from"] == champion
-        return moves[:-1] if unmade else moves
+        if moves and moves[-1].to != champion and moves[-1].from_ == champion:
+            moves.pop()
+        return moves
 
-    @mlflow_errors()
-    def move_champion(self, version: Version, kind: str, evidence: dict[str, Any]) -> dict[str, Any]:
+    def champion(self, name: str) -> Version | None:
+        return self.resolve(ModelRef(name, alias=CHAMPION)) if CHAMPION in self.aliases(name) else None
+
+    @explained
+    def move_champion(self, version: Version, kind: str, evidence: Evidence) -> None:
         """Aliases keep no history, so the move is recorded first: no champion is ever without its evidence."""
         before = self.aliases(version.name).get(CHAMPION)
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        move = {"kind": kind, "from": before, "to": version.number, "time": when, "evidence": evidence}
-        self._client.set_registered_model_tag(
-            version.name, f"{MOVE_TAG}{len(self.moves(version.name)):06d}", json.dumps(move)
-        )
+        move = Move(kind=kind, from_=before, to=version.number, time=when, evidence=evidence)
+        key = f"{MOVE_TAG}{len(self.moves(version.name)):06d}"
+        self._client.set_registered_model_tag(version.name, key, json.dumps(move.to_dict()))
         self.point(CHAMPION, version)
-        return move

@@ -1,30 +1,45 @@
-"""Setting up the process that a worker runs in."""
+"""The cores and the GPU that a worker computes on."""
 
-import ctypes
-import platform
 import socket
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 import torch
 
-from pipelines.base.errors import RiskheadsError
+from pipelines.base.errors import RiskheadsError, first_line
+from pipelines.base.process_state import WhileInUse
+from pipelines.runtime.allocator import reuse_large_blocks
 
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 GPU_REMEDY = "Install a build of torch that suits the NVIDIA driver there, or update the driver."
 
 
 def claim_device(threads: int, gpu: bool) -> torch.device:
-    """Keep to the cores that Ray gave this worker, and return the device to compute on."""
-    torch.set_num_threads(threads)
-    pa.set_cpu_count(threads)
-    if platform.libc_ver()[0] == "glibc":
-        # By default every large tensor is mapped afresh and faulted in, page by page, on every step.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 128 << 20)
-        libc.mallopt(_M_TOP_PAD, 64 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
-        libc.mallopt(_M_ARENA_MAX, 1)  # a thread's own arena ignores those settings
+    """In a process of Ray's: keep to the cores that it gave this worker, and return the device to compute on."""
+    use_threads(threads)
+    reuse_large_blocks()
+    return local_device(gpu)
+
+
+def use_threads(count: int) -> None:
+    torch.set_num_threads(count)
+    pa.set_cpu_count(count)
+
+
+@WhileInUse
+@contextmanager
+def borrowed_cores() -> Iterator[int]:
+    """How many threads the caller lets torch use. Afterwards it has them again, whatever `use_threads` was told."""
+    for_torch, for_arrow = torch.get_num_threads(), pa.cpu_count()
+    try:
+        yield for_torch
+    finally:
+        torch.set_num_threads(for_torch)
+        pa.set_cpu_count(for_arrow)
+
+
+def local_device(gpu: bool) -> torch.device:
     if gpu and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
@@ -39,7 +54,7 @@ def gpu_problem() -> str | None:
     try:
         torch.cuda.init()
     except (AssertionError, RuntimeError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
     return f"torch {torch.__version__} can't use the GPU of {socket.gethostname()}: {cause}."
 
 

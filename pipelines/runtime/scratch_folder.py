@@ -1,4 +1,4 @@
-"""The folder of a private Ray. Its command holds a lock in it, which the kernel frees however the command ends."""
+"""The folder of a child process. Its supervisor holds a lock in it, which the kernel frees however that ends."""
 
 import fcntl
 import os
@@ -11,17 +11,20 @@ PARENT, PREFIX = Path("/tmp"), "rh"  # short: the folder holds Unix sockets
 LOCK = "riskheads.lock"
 
 
-def claim(parent: Path = PARENT) -> Path:
-    """A new folder, in use until this process ends."""
-    folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
-    unnamed = folder / f"{LOCK}.new"  # under its own name, it must never be seen unlocked
-    fcntl.flock(os.open(unnamed, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
-    unnamed.rename(folder / LOCK)
-    return folder
+class ScratchFolder:
+    """A new one, in use for as long as any process has `lock` open."""
+
+    def __init__(self, parent: Path = PARENT) -> None:
+        _clear_abandoned(parent)
+        self.path = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
+        unnamed = self.path / f"{LOCK}.new"  # under its own name, it must never be seen unlocked
+        self.lock = unnamed.open("w")
+        fcntl.flock(self.lock, fcntl.LOCK_EX)
+        unnamed.rename(self.path / LOCK)
 
 
-def clear_abandoned(parent: Path = PARENT) -> None:
-    """Delete the folders that this user's killed commands left."""
+def _clear_abandoned(parent: Path) -> None:
+    """Delete the folders of this user's supervisors that were killed."""
     for folder in parent.glob(f"{PREFIX}*"):
         with suppress(OSError):  # it has no lock and so isn't ours, or the lock is held
             if folder.lstat().st_uid == os.getuid():

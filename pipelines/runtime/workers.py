@@ -13,10 +13,12 @@ class Workers:
     most: int
 
     @classmethod
-    def parse(cls, text: str | None) -> Self | None:
+    def parse(cls, text: str | int | None) -> Self | None:
         if text is None:
             return None
-        counts = re.fullmatch(r"([1-9]\d*)(?::(\d+))?", text.strip())
-        if not counts or int(counts[2] or counts[1]) < int(counts[1]):
-            raise UsageError(f"Workers can't be {text!r}.", "Give a count such as 2, or a range such as 1:4.")
-        return cls(int(counts[1]), int(counts[2] or counts[1]))
+        counts = re.fullmatch(r"(?P<least>[1-9]\d*)(?::(?P<most>\d+))?", str(text).strip())
+        if counts:
+            least, most = int(counts["least"]), int(counts["most"] or counts["least"])
+            if least <= most:
+                return cls(least, most)
+        raise UsageError(f"Workers can't be {text!r}.", "Give a count such as 2, or a range such as 1:4.")

@@ -3,30 +3,33 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-import pyarrow as pa
-
+from heads.spec import HeadSpec
 from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.progress import note, warn
 from pipelines.drift.check import DriftCheck, how_to_remove
+from pipelines.drift.results import BlockedByDrift, Drift
 from pipelines.features.compatibility import fit_to_data, require_backbone
 from pipelines.features.deliveries import Deliveries
 from pipelines.features.discovery import Data, discover
+from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import column_names
 from pipelines.features.rejects import Subset, enforce_reject_limit, join_rejects
 from pipelines.registry.bundle import Bundle
-from pipelines.registry.tracking import Run
-from pipelines.registry.versions import Version
+from pipelines.registry.records import Version
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import output, publishing
 from pipelines.scoring.output import Provenance
-from pipelines.scoring.store import SavedScores
+from pipelines.scoring.results import ScoreResult
+from pipelines.scoring.store import SavedScores, Saving
 from pipelines.scoring.worker import ScoreOptions
 from pipelines.session import Session
 from pipelines.storage.location import Location
-from pipelines.storage.shard import Shard
+
+if TYPE_CHECKING:
+    from pipelines.registry.tracking import Run
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,13 @@ class ScoreRequest:
     use: str = "score"  # saved scores of one use never evict those of another
     rejects_folder: Location | None = None  # to keep the rejected rows in, for good
     before_replacing: Callable[[Provenance | None], None] = lambda earlier: None
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    published: bool
+    written: publishing.Written
+    drift: Drift
 
 
 def check_places(session: Session, request: ScoreRequest) -> None:
@@ -58,116 +68,120 @@ def check_data(bundle: Bundle, data: Data, options: ScoreOptions, wanted: tuple[
     require_backbone(data, fit_to_data(spec, data, options.read)[1], bundle.model.backbone)
     if options.summary and not spec.task.summary_output:
         raise UsageError(f"The {spec.kind} head has no summary.", "Leave out --summary.")
-    missing, seen = set(wanted), set[str]()
-    for shard in reversed(data.shards) if missing else ():
-        sharing = [spec.columns.id, spec.columns.group]
-        seen |= options.read.our_names(column_names(shard), spec.columns.known, shard.file, sharing).keys()
-        seen -= spec.columns.features.keys()
-        if not (missing := missing - {*seen, spec.columns.id}):
+    _require_columns(spec, data, options.read, set(wanted))
+
+
+def _require_columns(spec: HeadSpec, data: Data, read: ReadOptions, wanted: set[str]) -> None:
+    """In any file. The newest are the likeliest to have a column that was added."""
+    columns, found = spec.columns, set[str]()
+    missing = wanted - {columns.id}
+    for shard in reversed(data.shards):
+        if not missing:
             return
+        ours = read.our_names(column_names(shard), columns.known, shard.file, may_share=[columns.id, columns.group])
+        found |= ours.keys() - columns.features.keys()
+        missing -= found
     if missing:
-        raise UsageError(f"{data} has no column {min(missing)} beside its features.", did_you_mean(min(missing), seen))
+        raise UsageError(f"{data} has no column {min(missing)} beside its features.", did_you_mean(min(missing), found))
 
 
-def score(session: Session, version: Version, request: ScoreRequest, started: int | None = None) -> dict[str, Any]:
-    """`started` is the run's place in line, which is taken before its model is chosen."""
-    clock, options, out = time.monotonic(), request.options, request.out
+def score(session: Session, version: Version, request: ScoreRequest, sequence: int | None = None) -> ScoreResult:
+    """`sequence` orders runs that overlap. It is best taken before the model is chosen."""
+    started, options = time.monotonic(), request.options
     check_places(session, request)
-    started = started or output.sequence_number(session.workspace, out)
+    sequence = sequence or output.sequence_number(session.workspace, request.out)
     data, bundle = discover([request.data]), session.registry.download(version)
     check_data(bundle, data, options, options.keep)
     identity = digest(data.digest, bundle.digest, options.read.settings())
     rejected_file = session.workspace.rejected(identity, request.rejects_folder, "score")
+    provenance = Provenance(version.name, version.number, data.digest, sequence)
+    saving = Saving(request.use, purpose=request.out, rescore=request.rescore)
+
     with session.tracker.run("score", str(version)) as run:
-        run.log_params({**version.names(), "to": out, "precision": options.precision})
+        run.log_params(version.as_params() | {"to": request.out, "precision": options.precision})
         run.log_data("scoring", str(data), data.digest)
-        with SavedScores(
-            session,
-            version,
-            bundle,
-            data,
-            options,
-            use=request.use,
-            purpose=out,
-            rescore=request.rescore,
-            workers=request.workers,
-        ) as saved:
+        with SavedScores(session, version, bundle, data, options, saving, request.workers) as saved:
             deliveries = Deliveries(session.workspace.deliveries(version.name), saved.origins(), request.use)
-            by_shard = saved.rejected()
-            rejected = join_rejects(bundle.model.spec, by_shard.values())
-            counts = {"rows_in": saved.scored + len(rejected), "rows_rejected": len(rejected)}
-            run.log_metrics(counts)
-            new_rows = _unchecked_rows(bundle, saved, deliveries, by_shard)
-            enforce_reject_limit(rejected, counts["rows_in"], options.read.max_rejects, rejected_file, data, new_rows)
-            provenance = Provenance(version.name, version.number, data.digest, started)
-            published = _publish(session, run, provenance, bundle, saved, deliveries, request)
-        work = {"rows_scored": saved.scored_now, "rows_reused": saved.scored - saved.scored_now}
-        run.log_metrics(work | {"seconds": time.monotonic() - clock})
+            run.log_metrics({"rows_in": saved.rows_in, "rows_rejected": saved.rows_in - saved.scored})
+            _check_rejects(bundle.model.spec, data, saved, deliveries, options.read.max_rejects, rejected_file)
+            outcome = _publish(session, run, provenance, bundle, saved, deliveries, request)
+        rows_reused = saved.scored - saved.scored_now
+        seconds = time.monotonic() - started
+        run.log_metrics({"rows_scored": saved.scored_now, "rows_reused": rows_reused, "seconds": seconds})
+
     session.workspace.prune()
-    return {
-        **version.names(),
-        "run_id": run.id,
-        "scores": str(output.scores_file(out)),
-        "rejected": str(rejected_file),
-        "rows_in": counts["rows_in"],
-        **work,
-        "rows_rejected": len(rejected),
-        "files_passed_over": data.names_passed_over(),
-        "precision": " and ".join(sorted({summary.precision for summary in saved.shards.values() if summary.scored})),
-        **published,
-    }
+    return ScoreResult(
+        model_name=version.name,
+        model_version=version.number,
+        run_id=run.id,
+        scores=str(output.scores_file(request.out)),
+        rejected=str(rejected_file),
+        rows_in=saved.rows_in,
+        rows_scored=saved.scored_now,
+        rows_reused=rows_reused,
+        rows_rejected=saved.rows_in - saved.scored,
+        files_passed_over=data.names_passed_over(),
+        precision=" and ".join(saved.precisions),
+        published=outcome.published,
+        rows_repeated=outcome.written.repeats,
+        bands=outcome.written.bands,
+        drift=outcome.drift,
+    )
 
 
-def _unchecked_rows(
-    bundle: Bundle, saved: SavedScores, deliveries: Deliveries, rejected: dict[Shard, pa.Table]
-) -> list[Subset]:
-    subsets = []
-    for delivery in deliveries.unsettled() if rejected else ():
+def _check_rejects(
+    spec: HeadSpec, data: Data, saved: SavedScores, deliveries: Deliveries, max_share: float, file: Location
+) -> None:
+    """The limit holds for the whole, and for each delivery that is new."""
+    by_shard, new_rows = saved.rejected(), []
+    for delivery in deliveries.unsettled():
+        if not by_shard or delivery.state != "unchecked":
+            continue
         shards = deliveries.shards_of(delivery)
-        if delivery.state == "unchecked" and (with_rejects := [shard for shard in rejected if shard in shards]):
+        if with_rejects := [shard for shard in by_shard if shard in shards]:
             rows = sum(saved.shards[shard].scored + saved.shards[shard].rejected for shard in shards)
-            table = join_rejects(bundle.model.spec, map(rejected.__getitem__, with_rejects))
-            subsets.append(Subset("new rows", rows, table, how_to_remove(with_rejects)))
-    return subsets
+            rejected = join_rejects(spec, (by_shard[shard] for shard in with_rejects))
+            new_rows.append(Subset("new rows", rows, rejected, how_to_remove(with_rejects)))
+    enforce_reject_limit(join_rejects(spec, by_shard.values()), saved.rows_in, max_share, file, data, new_rows)
 
 
 def _publish(
     session: Session,
-    run: Run,
+    run: "Run",
     provenance: Provenance,
     bundle: Bundle,
     saved: SavedScores,
     deliveries: Deliveries,
     request: ScoreRequest,
-) -> dict[str, Any]:
-    spec, is_published = bundle.model.spec, True
-    check = DriftCheck(spec, saved, deliveries)
+) -> _Outcome:
+    check = DriftCheck({shard: summary.scored for shard, summary in saved.shards.items()}, deliveries)
+    published = True
     try:
         with output.replacing(session.workspace, request.out, provenance.started, request.before_replacing) as staged:
-            written = publishing.write_scores(staged, spec, provenance, saved, request.options.keep, check.samples)
-            drifts = check.verdict(bundle.reference, request.accept_drift)
-            run.log_tags({"riskheads.drift": drifts["status"]})
+            written = publishing.write_scores(staged, bundle.model.spec, provenance, saved, request.options.keep, check)
+            drift = check.verdict(bundle.reference, request.accept_drift)
+            run.log_tags({"riskheads.drift": drift.status})
             run.log_metrics(
-                {f"drift.{name}": measure["distance"] for name, measure in drifts["measures"].items()}
+                {f"drift.{name}": measure.distance for name, measure in drift.measures.items()}
                 | {f"band.{name}": count for name, count in written.bands.items()}
                 | {"rows_repeated": written.repeats}
             )
-            _react_to_drift(drifts, check, request, f"{provenance.model_name}/{provenance.model_version}")
+            _react_to_drift(drift, check, request, f"{provenance.model_name}/{provenance.model_version}")
     except output.Superseded:
-        is_published = False
+        published = False
         note(f"A run that started later has published {request.out}; its scores stay.")
-    deliveries.record_passed(check.passing)
+    check.record_passed()
     if written.repeats:
         warn(f"{written.repeats:,} rows repeat the key of an earlier row; each has its own score")
-    return {"published": is_published, "rows_repeated": written.repeats, "bands": written.bands, "drift": drifts}
+    return _Outcome(published, written, drift)
 
 
-def _react_to_drift(drifts: dict[str, Any], check: DriftCheck, request: ScoreRequest, model: str) -> None:
-    if drifts["status"] == "no reference" and request.on_drift == "block":
+def _react_to_drift(drift: Drift, check: DriftCheck, request: ScoreRequest, model: str) -> None:
+    if drift.status == "no reference" and request.on_drift == "block":
         warn(f"{model} was not trained here and has no drift reference, so nothing can be blocked")
-    if not drifts["drifted"]:
+    if not drift.drifted:
         return
-    problem = f"{request.data} has drifted from what {model} was trained on, in {', '.join(drifts['drifted'])}"
+    problem = f"{request.data} has drifted from what {model} was trained on, in {', '.join(drift.drifted)}"
     if request.on_drift == "block":
-        raise DataError(f"{problem}; nothing was published.", check.remedy(), {"drift": drifts})
+        raise DataError(f"{problem}; nothing was published.", check.remedy(), BlockedByDrift(drift=drift))
     warn(f"{problem}. {check.remedy()}")

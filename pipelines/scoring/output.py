@@ -26,7 +26,7 @@ class Provenance:
     model_name: str
     model_version: int
     data: str  # a digest
-    started: int = 0  # the run's place in line
+    started: int = 0  # the run's sequence number
 
     def footer(self) -> dict[str, bytes]:
         return {FOOTER_KEY: encode_record(asdict(self), FORMAT_VERSION)}

@@ -13,13 +13,14 @@ from heads.rows import ColumnError
 from heads.rows.sequences import column_of, value_counts
 from heads.spec import BAND, HeadSpec
 from pipelines.base.errors import DataError, RiskheadsError
-from pipelines.drift.check import Sample
+from pipelines.drift import sample
+from pipelines.drift.check import DriftCheck
 from pipelines.features.specs import column_errors
 from pipelines.keys.dates import days
 from pipelines.keys.ids import as_text
 from pipelines.keys.repeats import count_repeats, key_hashes
 from pipelines.scoring.output import Provenance
-from pipelines.scoring.score_file import INPUT, OUTPUT, section
+from pipelines.scoring.score_file import GROUP, INPUT, OUTPUT, SIGNATURE, section
 from pipelines.scoring.store import SavedScores
 from pipelines.storage.location import Location
 
@@ -34,9 +35,9 @@ class Written:
 
 
 def write_scores(
-    path: Path, spec: HeadSpec, provenance: Provenance, saved: SavedScores, keep: tuple[str, ...], samples: list[Sample]
+    path: Path, spec: HeadSpec, provenance: Provenance, saved: SavedScores, keep: tuple[str, ...], drift: DriftCheck
 ) -> Written:
-    """Also draws the `samples`, so that the saved scores are read once."""
+    """Also shows the rows to `drift`, so that the saved scores are read once."""
     common = _common_schema(spec, saved)
     no_rows = pa.Table.from_batches([], common)
     keys = spec.columns.key(section(INPUT, no_rows).column_names)
@@ -48,8 +49,7 @@ def write_scores(
             writer.write_table(rows)
             hashes.append(key_hashes(spec, rows.select(keys)))
             bands.update(value_counts(rows[BAND]))
-            for sample in samples:
-                sample.draw(table, start)
+            drift.draw(_drift_measures(spec, table), start)
             start += len(table)
         writer.add_key_value_metadata(provenance.footer())
     if (written := pq.read_metadata(path).num_rows) != saved.scored:
@@ -60,12 +60,21 @@ def write_scores(
     return Written(count_repeats(np.concatenate(hashes)), bands)
 
 
+def _drift_measures(spec: HeadSpec, table: pa.Table) -> pa.Table:
+    measures = section(SIGNATURE, table).append_column(sample.GROUP, table[GROUP])
+    for name in (spec.bands.score_column, BAND):
+        measures = measures.append_column(name, table[OUTPUT + name])
+    return measures
+
+
 def _common_schema(spec: HeadSpec, saved: SavedScores) -> pa.Schema:
     sources: dict[str, dict[pa.DataType, Location]] = {}
-    schemas = {id(entry.schema): (entry.schema, shard.file) for shard, entry in saved.shards.items() if entry.scored}
-    for schema, source in schemas.values():
-        for field in schema:
-            sources.setdefault(field.name, {})[field.type] = source
+    seen: set[int] = set()  # most shards share one schema object, and comparing those is slow
+    for shard, summary in saved.shards.items():
+        if summary.scored and id(summary.schema) not in seen:
+            seen.add(id(summary.schema))
+            for field in summary.schema:
+                sources.setdefault(field.name, {})[field.type] = shard.file
     return pa.schema({name: _common_type(spec, name, kinds) for name, kinds in sources.items()})
 
 
@@ -78,11 +87,8 @@ def _common_type(spec: HeadSpec, name: str, sources: dict[pa.DataType, Location]
     if name in (f"{INPUT}{spec.columns.id}", f"{INPUT}{spec.columns.group}"):
         # pandas makes floats of integer ids that have a null among them.
         are_numbers = all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in kinds)
-        return (
-            pa.int64()
-            if are_numbers and any(map(pa.types.is_integer, kinds)) and pa.uint64() not in kinds
-            else pa.string()
-        )
+        fit_int64 = are_numbers and any(map(pa.types.is_integer, kinds)) and pa.uint64() not in kinds
+        return pa.int64() if fit_int64 else pa.string()
     try:
         return pa.unify_schemas([pa.schema({name: kind}) for kind in kinds], promote_options="permissive")[0].type
     except pa.ArrowException as error:

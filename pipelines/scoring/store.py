@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Self
 
@@ -13,7 +14,7 @@ from pipelines.base.errors import DataError, RiskheadsError
 from pipelines.features.discovery import Data
 from pipelines.features.rejects import with_source
 from pipelines.registry.bundle import Bundle
-from pipelines.registry.versions import Version
+from pipelines.registry.records import Version
 from pipelines.runtime.pool import run_tasks
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import score_file
@@ -28,6 +29,15 @@ TASK_BYTES = 32 << 20
 ATTEMPTS = 3  # a run that overlaps this one may prune a file just after it is made
 
 
+@dataclass(frozen=True)
+class Saving:
+    """What scores are saved for, as a Manifest has it."""
+
+    use: str
+    purpose: object
+    rescore: bool = False
+
+
 class SavedScores:
     """Entering it scores whatever has no saved scores. Files that turn out lost or damaged are made again."""
 
@@ -38,23 +48,21 @@ class SavedScores:
         bundle: Bundle,
         data: Data,
         options: ScoreOptions,
-        *,
-        use: str,
-        purpose: object,
-        rescore: bool = False,
+        saving: Saving,
         workers: Workers | None = None,
     ) -> None:
-        self._cluster, self._workers, self._rescore = session.cluster, workers, rescore
+        self._cluster, self._workers, self._rescore = session.cluster, workers, saving.rescore
         self._title = f"Scoring {data.roots[0].name} with {version}"
         self._manifests = Manifests(session.workspace.saved_scores(version.name))
         self._scorer = ShardScorer(bundle.model, bundle.digest, options, self._manifests.scores_folder)
         self._keys = {shard: self._scorer.key(shard) for shard in data.shards}
-        self._manifest = Manifest(use, digest(purpose))
+        self._manifest = Manifest(saving.use, digest(saving.purpose))
         self._file_of: dict[str, str] = {}
         self._summaries: dict[str, ShardSummary] = {}
         self._made_now: set[str] = set()
         earlier = self._manifests.read_all()
-        self._name, self._earlier = self._manifests.name_after(list(earlier)), list(filter(None, earlier.values()))
+        self._name = self._manifests.name_after(list(earlier))
+        self._earlier = [manifest for manifest in earlier.values() if manifest]
 
     def __enter__(self) -> Self:
         try:
@@ -80,6 +88,14 @@ class SavedScores:
     @property
     def scored(self) -> int:
         return sum(summary.scored for summary in self.shards.values())
+
+    @property
+    def rows_in(self) -> int:
+        return sum(summary.scored + summary.rejected for summary in self.shards.values())
+
+    @property
+    def precisions(self) -> list[str]:
+        return sorted({summary.precision for summary in self.shards.values() if summary.scored})
 
     @property
     def scored_now(self) -> int:
@@ -157,10 +173,14 @@ class SavedScores:
             self._manifest.files.setdefault(file, []).append(key)
         self._manifests.write(self._name, self._manifest)
 
+    def _file_with(self, shard: Shard) -> str:
+        return self._file_of[self._keys[shard]]
+
     def _read(self, shards: list[Shard]) -> Iterator[tuple[Shard, ShardScores]]:
-        runs = [list(run) for _, run in groupby(shards, lambda shard: self._file_of[self._keys[shard]])]
+        runs = [list(run) for _, run in groupby(shards, self._file_with)]
         ahead = 2 if self._manifests.root.is_local else 16
-        for run, found in zip(runs, in_threads(self._sound_scores, (run[0] for run in runs), ahead), strict=True):
+        files = in_threads(self._sound_scores, (run[0] for run in runs), ahead)
+        for run, found in zip(runs, files, strict=True):
             for shard in run:
                 if self._keys[shard] not in found:
                     found = self._recovered(shard)
@@ -169,7 +189,7 @@ class SavedScores:
     def _sound_scores(self, shard: Shard) -> dict[str, ShardScores]:
         """All those of the file that holds the shard's; none if it is damaged."""
         with suppress(DamagedError):
-            return score_file.read(self._manifests.scores_folder / self._file_of[self._keys[shard]])
+            return score_file.read(self._manifests.scores_folder / self._file_with(shard))
         return {}
 
     def _recovered(self, shard: Shard) -> dict[str, ShardScores]:
@@ -178,5 +198,5 @@ class SavedScores:
             if key in (found := self._sound_scores(shard)):
                 return found
             lost = self._file_of[key]
-            self._make([other for other in self._keys if self._file_of[self._keys[other]] == lost])
+            self._make([other for other in self._keys if self._file_with(other) == lost])
         raise self._not_saved(shard)

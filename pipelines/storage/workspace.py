@@ -6,9 +6,11 @@ import tempfile
 import time
 from dataclasses import dataclass
 
+from pyarrow import fs
+
 from heads.checksums import DamagedError, UnknownFormatError, decode_record, encode_record
 from pipelines.base.errors import DataError, UsageError
-from pipelines.storage.location import DAY, STAGED_NAME, Location, age
+from pipelines.storage.location import DAY, STAGED_NAME, Location
 from pipelines.storage.records import read_derived
 
 FORMAT_VERSION = 1
@@ -65,8 +67,7 @@ class Workspace:
 
     @property
     def logs(self) -> Location:
-        local = self.root if self.root.is_local else Location(tempfile.gettempdir()) / f"riskheads-{os.getuid()}"
-        return local / "logs"
+        return self.root / "logs" if self.root.is_local else temporary_logs()
 
     def training(self, identity: str) -> Location:
         return self.root / "training" / identity
@@ -79,11 +80,9 @@ class Workspace:
 
     def rejected(self, identity: str, kept_in: Location | None = None, stage: str = "") -> Location:
         """In a folder that is pruned, unless they are to be `kept_in` another."""
-        return (
-            kept_in / f"rejected-{stage}-{identity}.parquet"
-            if kept_in
-            else self.root / "rejected" / f"{identity}.parquet"
-        )
+        if kept_in:
+            return kept_in / f"rejected-{stage}-{identity}.parquet"
+        return self.root / "rejected" / f"{identity}.parquet"
 
     def report(self, model_name: str, run_id: str) -> Location:
         return self.root / "reports" / f"{model_name}-{run_id}.html"
@@ -97,9 +96,22 @@ class Workspace:
         now = started.mtime_ns / 1e9 if started.is_file else time.time()  # this machine's clock may be days off
         for folder in (self.logs, *(self.root / name for name in PRUNED)):
             for info in folder.entries():
-                staged, entry = STAGED_NAME.fullmatch(info.base_name), folder.at(info.path)
-                if not (staged or OUR_NAME.fullmatch(info.base_name)):
-                    continue
-                files = [info] if info.is_file else [file for file in entry.entries(True) if file.is_file]
-                if files and all(age(file, now) > DAY * (1 if staged else KEEP_DAYS) for file in files):
-                    entry.delete() if info.is_file else entry.delete_folder()
+                if STAGED_NAME.fullmatch(info.base_name):
+                    _delete_if_untouched(folder.at(info.path), info, since=now - DAY)
+                elif OUR_NAME.fullmatch(info.base_name):
+                    _delete_if_untouched(folder.at(info.path), info, since=now - KEEP_DAYS * DAY)
+
+
+def _delete_if_untouched(entry: Location, info: fs.FileInfo, since: float) -> None:
+    files = [info] if info.is_file else [inner for inner in entry.entries(recursive=True) if inner.is_file]
+    if not files or any(file.mtime_ns / 1e9 >= since for file in files):
+        return
+    if info.is_file:
+        entry.delete()
+    else:
+        entry.delete_folder()
+
+
+def temporary_logs() -> Location:
+    """For a call whose workspace is remote, or that has none."""
+    return Location(tempfile.gettempdir()) / f"riskheads-{os.getuid()}" / "logs"

@@ -1,20 +1,21 @@
-"""The Ray Jobs API: send a command, follow its log, learn its exit code."""
+"""In a child process, the Ray Jobs API: send a command, follow its log, learn its exit code."""
 
 import logging
-import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from time import monotonic, sleep
 from typing import TypeVar
 
 import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobSubmissionClient
 
 from pipelines.base.errors import RiskheadsError, UsageError, first_line
-from pipelines.base.progress import warn
-from pipelines.runtime.cluster import CODE, wait_seconds
+from pipelines.runtime.environments import CODE
+from pipelines.runtime.watchdog import wait_seconds
+from pipelines.submission.results import JobEnd, SubmitResult
 
 T = TypeVar("T")
 POLL_SECONDS = 1
@@ -33,19 +34,12 @@ class Jobs:
                 f"No Ray dashboard answers at {address}.",
                 "Give its URL, such as http://127.0.0.1:8265 while `ray dashboard cluster.yaml` is running.",
             ) from error
-        for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):  # either would override the address given
-            os.environ.pop(name, None)
         logging.disable(logging.INFO)  # the client narrates each upload
-        os.environ.setdefault("RAY_AUTH_MODE", "token")
-        from ray.job_submission import JobSubmissionClient
-
         with self._errors():
             self._client = JobSubmissionClient(address)
 
     @contextmanager
     def _errors(self, remedy: str = "Check --address and the cluster.") -> Iterator[None]:
-        from ray.exceptions import AuthenticationError
-
         try:
             yield
         except AuthenticationError as error:
@@ -56,30 +50,28 @@ class Jobs:
         except (RuntimeError, OSError) as error:
             raise RiskheadsError(f"The Ray Jobs API at {self._address} failed: {first_line(error)}", remedy) from error
 
-    def submit(self, name: str, arguments: Sequence[str], folder: Path, env: dict[str, str]) -> tuple[str, bool]:
-        """The id of a job of this `name` that is running or has succeeded, and whether this call started it."""
+    def submit(self, name: str, arguments: Sequence[str], folder: Path, env: dict[str, str]) -> SubmitResult:
+        """Unless a job of this `name` is running or has succeeded."""
         with self._errors():
-            for attempt in count(1):
-                job_id = f"{name}-{attempt}"
-                status = self._status(job_id)
-                if status in ("FAILED", "STOPPED"):
-                    continue
-                if status is None:
-                    runtime_env = {
-                        "working_dir": str(folder),
-                        "py_modules": list(CODE),
-                        "excludes": ["__pycache__"],
-                        "env_vars": env,
-                    }
-                    entrypoint = shlex.join(["python", "-m", "pipelines", *arguments])
-                    try:
-                        self._client.submit_job(entrypoint=entrypoint, submission_id=job_id, runtime_env=runtime_env)
-                    except RuntimeError:
-                        if self._status(job_id) is None:  # otherwise a twin of ours got there first
-                            raise
-                        return job_id, False
-                return job_id, status is None
-        raise AssertionError("count() does not end")
+            attempt = 1
+            while (status := self._status(job_id := f"{name}-{attempt}")) in ("FAILED", "STOPPED"):
+                attempt += 1
+            if status is not None:
+                return SubmitResult(job_id=job_id, submitted=False)
+            runtime_env = {
+                "working_dir": str(folder),
+                "py_modules": list(CODE),
+                "excludes": ["__pycache__"],
+                "env_vars": env,
+            }
+            entrypoint = shlex.join(["python", "-m", "pipelines", *arguments])
+            try:
+                self._client.submit_job(entrypoint=entrypoint, submission_id=job_id, runtime_env=runtime_env)
+            except RuntimeError:
+                if self._status(job_id) is None:  # otherwise a twin of ours got there first
+                    raise
+                return SubmitResult(job_id=job_id, submitted=False)
+            return SubmitResult(job_id=job_id, submitted=True)
 
     def _status(self, job_id: str) -> str | None:
         try:
@@ -89,8 +81,8 @@ class Jobs:
                 raise
             return None
 
-    def follow(self, job_id: str, show: Callable[[str], None]) -> tuple[int, str]:
-        """Show the job's log, each line once, until it ends. Returns its exit code and Ray's last word on it.
+    def follow(self, job_id: str) -> Iterator[str | JobEnd]:
+        """The job's log, each line once, and then how it ended.
 
         The log is short, so it is fetched whole. A stream of it can drop, or go silent, without saying so.
         """
@@ -100,12 +92,11 @@ class Jobs:
             with self._errors(f"{job_id} may still be running: check with `ray job status`."):
                 job = _insist(lambda: self._client.get_job_info(job_id), wait_seconds())
                 ended = job.status.is_terminal()
-                log = self._final_log(job_id) if ended else self._whole_lines(job_id)
-            if len(log) > shown:
-                show(log[shown:])
-                shown = len(log)
-        code = job.driver_exit_code or 1
-        return (0 if job.status.value == "SUCCEEDED" else code if 0 < code < 128 else 1), job.message or ""
+                log = self._final_log(job_id, shown) if ended else self._whole_lines(job_id)[shown:]
+            if log:
+                yield log
+                shown += len(log)
+        yield JobEnd(_exit_code(job.status.value, job.driver_exit_code), job.message or "")
 
     def _whole_lines(self, job_id: str) -> str:
         try:
@@ -114,12 +105,27 @@ class Jobs:
             return ""
         return log[: log.rfind("\n") + 1]
 
-    def _final_log(self, job_id: str) -> str:
+    def _final_log(self, job_id: str, shown: int) -> str:
         try:
-            return _insist(lambda: self._client.get_job_logs(job_id), LAST_LOG_SECONDS)
+            return _insist(lambda: self._client.get_job_logs(job_id), LAST_LOG_SECONDS)[shown:]
         except (RuntimeError, OSError) as error:  # the node that holds it may be gone
-            warn(f"{job_id} has ended, but the rest of its log can't be fetched: {first_line(error)}")
-            return ""
+            return f"warning: {job_id} has ended, but the rest of its log can't be fetched: {first_line(error)}\n"
+
+
+def submit_and_follow(
+    address: str, name: str, arguments: Sequence[str], folder: Path, env: dict[str, str], detach: bool
+) -> Iterator[SubmitResult | str | JobEnd]:
+    jobs = Jobs(address)
+    submitted = jobs.submit(name, arguments, folder, env)
+    yield submitted
+    if not detach:
+        yield from jobs.follow(submitted.job_id)
+
+
+def _exit_code(status: str, drivers: int | None) -> int:
+    if status == "SUCCEEDED":
+        return 0
+    return drivers if drivers and 0 < drivers < 128 else 1
 
 
 def _insist(request: Callable[[], T], seconds: float) -> T:

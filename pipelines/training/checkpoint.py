@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 import safetensors.torch
 import torch
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from heads.checksums import DamagedError, checksum
+from pipelines.registry.model_history import Epoch
 from pipelines.storage.location import Location
 from pipelines.storage.records import verified
 
@@ -17,16 +20,32 @@ Sections = dict[str, dict[str, Tensor]]
 FORMAT_VERSION = 2
 
 
-@dataclass
-class TrainState:
+# Sections besides the learner's: the best epoch's weights, its validation logits, and statistics of training rows.
+BEST, VAL, SAMPLE = "best", "val", "sample"
+STATS = "signature"  # in SAMPLE
+STATE = "position"
+
+
+class TrainState(BaseModel):
     """How far a run has come. `history` has one entry for each finished epoch."""
 
-    windows: int
-    window: int = 0
-    loss_sums: list[float] = field(default_factory=list)  # of this epoch so far
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    chunks: int = Field(alias="windows")
+    next_chunk: int = Field(0, alias="window")
+    loss_sums: list[float] = Field(default_factory=list)  # of this epoch so far
     seconds: float = 0.0
     best_epoch: int = 0
-    history: list[dict[str, float]] = field(default_factory=list)
+    history: list[Epoch] = Field(default_factory=list)
+
+    @property
+    def best(self) -> Epoch:
+        return self.history[self.best_epoch - 1]
+
+
+class Checkpoint(NamedTuple):
+    state: TrainState
+    sections: Sections
 
 
 @dataclass(frozen=True)
@@ -42,17 +61,22 @@ class RunFolder:
         return self.root / "result"
 
     @property
+    def run_id(self) -> Location:
+        return self.root / "run.json"
+
+    @property
     def progress(self) -> Location:
         return self.root / "progress.json"
 
 
-def save(file: Location, position: TrainState, sections: Mapping[str, Mapping[str, Tensor]]) -> None:
+def save(file: Location, state: TrainState, sections: Mapping[str, Mapping[str, Tensor]]) -> None:
     flat = {
-        f"{part}/{name}": value.cpu().contiguous()
-        for part, values in sections.items()
+        f"{section}/{name}": value.cpu().contiguous()
+        for section, values in sections.items()
         for name, value in values.items()
     }
-    flat["position"] = torch.frombuffer(bytearray(json.dumps(asdict(position)).encode()), dtype=torch.uint8)
+    stored = state.model_dump() | {"history": [epoch.to_dict() for epoch in state.history]}
+    flat[STATE] = torch.frombuffer(bytearray(json.dumps(stored).encode()), dtype=torch.uint8)
     with file.staged() as staged:
         try:
             safetensors.torch.save_file(flat, staged)
@@ -62,14 +86,14 @@ def save(file: Location, position: TrainState, sections: Mapping[str, Mapping[st
             end.write(checksum(written.read_buffer()).encode())
 
 
-def load(file: Location) -> tuple[TrainState, Sections] | None:
+def load(file: Location) -> Checkpoint | None:
     try:
         flat = safetensors.torch.load(bytes(verified(file.read())))
     except (FileNotFoundError, DamagedError):
         return None
-    position = TrainState(**json.loads(flat.pop("position").numpy().tobytes()))
+    state = TrainState.model_validate_json(flat.pop(STATE).numpy().tobytes())
     sections: Sections = {}
     for key, value in flat.items():
-        part, _, name = key.partition("/")
-        sections.setdefault(part, {})[name] = value
-    return position, sections
+        section, _, name = key.partition("/")
+        sections.setdefault(section, {})[name] = value
+    return Checkpoint(state, sections)

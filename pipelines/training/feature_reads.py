@@ -1,6 +1,6 @@
 """The reads that bring training features from cache files. Free of torch, so that read tasks start quickly."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -41,6 +41,15 @@ def fetch(reads: Sequence[RowGroupRead]) -> Iterator[pa.Table]:
                     yield _table(pa.Array.from_buffers(pa.large_binary(), 1, buffers), None)
     except DataError as error:
         yield _table(pa.nulls(1, pa.large_binary()), str(error))
+
+
+def contents(fetched: Iterable[pa.Table]) -> Iterator[np.ndarray[Any, Any]]:
+    """The bytes of each read, from what `fetch` gave."""
+    for table in fetched:
+        for content, error in zip(table["bytes"], table["error"], strict=True):
+            if error.is_valid:
+                raise DataError(error.as_py())
+            yield np.frombuffer(content.as_buffer(), np.uint8)
 
 
 def _table(content: pa.Array, error: str | None) -> pa.Table:

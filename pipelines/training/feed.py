@@ -1,6 +1,6 @@
-"""One rank's side of a split: its features on the device, window by window, and its batches."""
+"""One rank's side of a split: its features on the device, chunk by chunk, and its batches."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,9 @@ from heads.rows import Array
 from heads.rows.ragged import is_uniform, runs_of_like_length, starts_of
 from heads.rows.targets import Targets
 from heads.spec import HeadSpec
-from pipelines.base.errors import DataError
 from pipelines.features.reader import as_vectors
 from pipelines.training.epoch_plan import EMPTY, Batches
-from pipelines.training.feature_reads import RowGroup, RowGroupRead
+from pipelines.training.feature_reads import RowGroup, RowGroupRead, contents
 
 # Does `feature_reads.fetch`, in order: through Ray Data in a job, directly in a test.
 Stream = Callable[[Sequence[RowGroupRead]], Iterator[pa.Table]]
@@ -69,7 +68,7 @@ class _Destination:
 Destinations = dict[RowGroup, list[_Destination]]
 
 
-class Window:
+class Chunk:
     """The steps that this rank takes on the rows that it has in memory."""
 
     def __init__(self, feed: "Feed", batches: Batches, loaded: _Loaded) -> None:
@@ -78,8 +77,10 @@ class Window:
         shortest = loaded.rows[split.lengths[loaded.rows].argmin()]
         self._rows = np.where(self._share == EMPTY, shortest, self._share)
         self._starts = loaded.starts[loaded.rows.searchsorted(self._rows)]
+        is_real = batches.rows != EMPTY
+        counts = split.counts[batches.rows] * is_real[..., None]
         # [steps, terms], over all ranks
-        self.global_counts = self._upload((split.counts[batches.rows] * (batches.rows != EMPTY)[..., None]).sum(1))
+        self.global_counts = self._upload(counts.sum(1))
         self.steps = len(self._share)
 
     def batch(self, step: int) -> list[MicroBatch]:
@@ -89,6 +90,10 @@ class Window:
             return [self._micro_batch(step, slice(None))]
         by_length = lengths.argsort(kind="stable")
         return [self._micro_batch(step, by_length[run]) for run in runs_of_like_length(lengths[by_length])]
+
+    def micro_batches(self, steps: int) -> Iterator[MicroBatch]:
+        for step in range(steps):
+            yield from self.batch(step)
 
     def _micro_batch(self, step: int, lanes: Array | slice) -> MicroBatch:
         split, rows, share = self._feed.split, self._rows[step, lanes], self._share[step, lanes]
@@ -113,31 +118,32 @@ class Feed:
         self._held: _Loaded | None = None
 
     @staticmethod
-    def hold(*wanted: tuple["Feed", Batches]) -> None:
-        """Load each feed's lone window for good. In one pass, since splits of one cache share its row groups."""
+    def hold(only_chunks: Mapping["Feed", Batches]) -> None:
+        """Load each feed's only chunk for good. In one pass, since splits of one cache share its row groups."""
         destinations: Destinations = {}
-        for feed, batches in wanted:
+        for feed, batches in only_chunks.items():
             rows = batches.rows_to_load(feed.rank, feed.ranks)
             feed._held = feed._laid_out(rows, feed._allocate([rows]))
             feed._add_destinations(destinations, feed._held)
-        first_feed = wanted[0][0]
-        for _ in first_feed._fill([destinations]):
+        any_feed = next(iter(only_chunks))
+        for _ in any_feed._fill([destinations]):
             pass
 
-    def windows(self, plan: Sequence[Batches]) -> Iterator[Window]:
-        """Unless the features are held, each window overwrites those of the one before."""
+    def chunks(self, plan: Sequence[Batches]) -> Iterator[Chunk]:
+        """Unless the features are held, each chunk overwrites those of the one before."""
         if self._held:
-            yield from (Window(self, batches, self._held) for batches in plan)
+            yield from (Chunk(self, batches, self._held) for batches in plan)
             return
         needs = [batches.rows_to_load(self.rank, self.ranks) for batches in plan]
         vectors = self._allocate(needs)
         layouts = [self._laid_out(rows, vectors) for rows in needs]
         for index in self._fill([self._add_destinations({}, loaded) for loaded in layouts]):
-            yield Window(self, plan[index], layouts[index])
+            yield Chunk(self, plan[index], layouts[index])
 
     def _allocate(self, needs: list[Array]) -> Tensor:
         """Room for the largest of these sets of rows."""
-        count, dtype = max((int(self.split.lengths[rows].sum()) for rows in needs), default=0), self.compute.dtype
+        count = max((int(self.split.lengths[rows].sum()) for rows in needs), default=0)
+        dtype = self.compute.dtype
         if self.compute.device.type != "cpu" or not count:
             return torch.empty((count, self._width), dtype=dtype, device=self.compute.device)
         # NumPy asks for huge pages, which fill several times as fast.
@@ -149,29 +155,28 @@ class Feed:
     def _add_destinations(self, destinations: Destinations, loaded: _Loaded) -> Destinations:
         split = self.split
         groups, firsts = np.unique(split.row_group_of[loaded.rows], return_index=True)
-        for group, first, rows in zip(groups, firsts, np.split(loaded.rows, firsts[1:]), strict=True):
-            start, lengths = loaded.starts[first], split.lengths[rows]
+        rows_by_group = np.split(loaded.rows, firsts[1:])
+        for group, start, rows in zip(groups, loaded.starts[firsts], rows_by_group, strict=True):
+            lengths = split.lengths[rows]
             destination = _Destination(split.row_in_group[rows], lengths, loaded.vectors[start : start + lengths.sum()])
             destinations.setdefault(split.row_groups[group], []).append(destination)
         return destinations
 
     def _fill(self, loads: list[Destinations]) -> Iterator[int]:
         """Yields the index of each load once it is in place. One stream serves them all, and reads ahead."""
-        reads = [
-            RowGroupRead(
-                group, np.concatenate([one.positions for one in some]), np.concatenate([one.lengths for one in some])
-            )
-            for destinations in loads
-            for group, some in destinations.items()
-        ]
-        arriving = (row for table in self._stream(reads) for row in zip(*table.columns, strict=True))
+        reads = [_read_for(group, some) for destinations in loads for group, some in destinations.items()]
+        arriving = contents(self._stream(reads))
         for index, destinations in enumerate(loads):
             for group, some in destinations.items():
-                content, error = next(arriving)
-                if error.is_valid:
-                    raise DataError(error.as_py())
-                read = self.compute.upload(as_vectors(np.frombuffer(content.as_buffer(), np.uint8), group.encoding))
-                for destination, vectors in zip(some, read.split([len(one.vectors) for one in some]), strict=True):
-                    destination.vectors.copy_(vectors)
+                vectors = self.compute.upload(as_vectors(next(arriving), group.encoding))
+                pieces = vectors.split([len(destination.vectors) for destination in some])
+                for destination, piece in zip(some, pieces, strict=True):
+                    destination.vectors.copy_(piece)
             yield index
         next(arriving, None)  # lets the stream finish
+
+
+def _read_for(group: RowGroup, destinations: list[_Destination]) -> RowGroupRead:
+    rows = np.concatenate([destination.positions for destination in destinations])
+    lengths = np.concatenate([destination.lengths for destination in destinations])
+    return RowGroupRead(group, rows, lengths)

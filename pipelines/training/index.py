@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,7 @@ from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
 from pipelines.features.rejects import with_source
 from pipelines.features.specs import column_errors
-from pipelines.importing.driver import convert
+from pipelines.importing.conversion import convert
 from pipelines.importing.worker import Importer
 from pipelines.keys.row_keys import key_text, stable_hashes
 from pipelines.labels.label_table import LabelTable
@@ -35,11 +34,19 @@ from pipelines.training.settings import TrainSettings
 
 
 @dataclass(frozen=True)
+class _CachedShard:
+    shard: Shard
+    reader: Reader
+    source: str  # the file that the user knows
+    origin: str  # changes when the features may have
+
+
+@dataclass(frozen=True)
 class _Slice:
     """The accepted rows of one shard in one row group."""
 
     source: str
-    origin: str  # changes when the features may have
+    origin: str
     group: RowGroup
     positions: Array
     table: pa.Table
@@ -62,8 +69,15 @@ class Index:
     def split(self, spec: HeadSpec, rows: Array, class_weights: Array) -> Split:
         targets = self.labelled.targets.take(rows)
         weights = class_weights[spec.labels.class_of(targets)].astype(np.float32)
-        places = (self.row_groups, self.row_group_of[rows], self.row_in_group[rows], self.lengths[rows])
-        return Split(*places, targets, weights, spec.task.loss_counts(targets) * weights[:, None])
+        return Split(
+            row_groups=self.row_groups,
+            row_group_of=self.row_group_of[rows],
+            row_in_group=self.row_in_group[rows],
+            lengths=self.lengths[rows],
+            targets=targets,
+            weights=weights,
+            counts=spec.task.loss_counts(targets) * weights[:, None],
+        )
 
 
 def build_index(
@@ -71,28 +85,28 @@ def build_index(
 ) -> Index:
     """Files outside a cache are first converted under `staging`: decoded and checked once, not each epoch."""
     reader = Reader(spec, options, spec.columns.labels)
-    reads = [partial(_slices, reader, shard, str(shard.file), shard.arrival) for shard in data.shards if shard.cached]
+    cached = [_CachedShard(shard, reader, str(shard.file), shard.arrival) for shard in data.shards if shard.cached]
     rejected = []
-    if raw := {str(shard.file): shard for shard in data.shards if not shard.cached}:
+    if raw := [shard for shard in data.shards if not shard.cached]:
         cache = Cache(staging)
-        files = [shard for shard in data.shards if not shard.cached]
-        converted = convert(session, Importer(cache, reader, None), files, "Converting the files for training")
+        converted = convert(session, Importer(cache, reader, None), raw, "Converting the files for training")
         rejected.append(converted.rejected)
-        renamed = Reader(spec, ReadOptions(timezone=options.timezone), spec.columns.labels)
-        reads += [
-            partial(_slices, renamed, cache.shard(converted.record, span), name, digest(name, raw[name].fingerprint))
-            for name, source in converted.record.sources.items()
-            for span in source.spans
-        ]
-    slices = [piece for some in in_threads(lambda read: read(), reads) for piece in some]
+        under_our_names = Reader(spec, ReadOptions(timezone=options.timezone), spec.columns.labels)
+        fingerprints = {str(shard.file): shard.fingerprint for shard in raw}
+        for name, source in converted.record.sources.items():
+            origin = digest(name, fingerprints[name])
+            for span in source.spans:
+                cached.append(_CachedShard(cache.shard(converted.record, span), under_our_names, name, origin))
+    slices = [piece for some in in_threads(_slices, cached) for piece in some]
     rejected += [with_source(piece.rejected, piece.source) for piece in slices if piece.rejected]
     labelled = label_rows(spec, [(piece.source, piece.table) for piece in slices], labels, rejected)
     return _index(spec, slices, labelled)
 
 
-def _slices(reader: Reader, shard: Shard, source: str, origin: str) -> list[_Slice]:
-    slices, spec = [], reader.spec
-    with CacheFile(shard.file, shard) as file, column_errors(source):
+def _slices(cached: _CachedShard) -> list[_Slice]:
+    shard, reader, spec = cached.shard, cached.reader, cached.reader.spec
+    slices = []
+    with CacheFile(shard.file, shard) as file, column_errors(cached.source):
         for rows in reader.without_features(file, shard):
             problems = Problems(len(rows.table))
             table = reader.with_checked_keys(rows.table, problems)
@@ -101,7 +115,7 @@ def _slices(reader: Reader, shard: Shard, source: str, origin: str) -> list[_Sli
                 table = table.filter(problems.ok)
             group = RowGroup(shard.file, rows.group, file.encoding)
             positions = rows.positions[problems.ok].astype(np.int32)
-            slices.append(_Slice(source, origin, group, positions, table, rejected, rows.inputs_given))
+            slices.append(_Slice(cached.source, cached.origin, group, positions, table, rejected, rows.inputs_given))
     return slices
 
 
@@ -113,7 +127,7 @@ def _index(spec: HeadSpec, slices: list[_Slice], labelled: Labelled) -> Index:
     groups: list[RowGroup] = []
     group_of_slice = []
     for piece in slices:
-        if groups[-1:] != [piece.group]:
+        if not groups or groups[-1] != piece.group:
             groups.append(piece.group)
         group_of_slice.append(len(groups) - 1)
     slice_of = of_labelled([np.full(len(one.table), index, np.int32) for index, one in enumerate(slices)])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from pipelines.base.errors import UsageError
-from pipelines.runtime.cluster import Capacity
+from pipelines.runtime.capacity import Capacity
 from pipelines.runtime.workers import Workers
 
 MAX_THREADS = 32
@@ -38,12 +38,11 @@ class TrainLayout:
         count = max(1, min(len(capacity.cpus_by_node), int(step_work // WORK_PER_CPU_RANK)))
         workers = _within(asked or Workers(count, count), capacity.cpus, "CPUs", capacity.may_grow)
         wanted = min(workers.most, capacity.cpus)
-        fitting = (
-            threads
-            for threads in range(MAX_THREADS, 0, -1)
-            if sum(cpus // threads for cpus in capacity.cpus_by_node) >= max(wanted, 1)
-        )
-        return cls(workers, next(fitting, 1), gpu=False)
+        for threads in range(MAX_THREADS, 1, -1):
+            room = sum(cpus // threads for cpus in capacity.cpus_by_node)
+            if room >= max(wanted, 1):
+                return cls(workers, threads, gpu=False)
+        return cls(workers, threads=1, gpu=False)
 
 
 def _within(workers: Workers, room: int, what: str, may_grow: bool) -> Workers:

@@ -16,6 +16,10 @@ from pipelines.training.settings import TrainSettings
 FINAL_LR_SHARE = 0.02
 
 
+def peak_lr(spec: HeadSpec, settings: TrainSettings) -> float:
+    return spec.task.learning_rate if settings.lr is None else settings.lr
+
+
 def lr_share(done: float, warmup: float) -> float:
     """Linear warm-up, then cosine decay, by the share of the whole run that is `done`."""
     if done < warmup:
@@ -48,10 +52,11 @@ class Learner:
         self.losses = _Losses(spec, self.head, compute)
         self._synced = DistributedDataParallel(self.losses, gradient_as_bucket_view=True) if ranks > 1 else self.losses
         self._settings, self._parameters = settings, list(self.head.parameters())
-        self._lr = spec.task.learning_rate if settings.lr is None else settings.lr
+        self._lr = peak_lr(spec, settings)
         # DDP averages over ranks, whereas dividing by global counts calls for their sum.
         self._term_weights = torch.tensor(spec.task.loss_weights, device=compute.device) * ranks
-        matrices, vectors = ([p for p in self._parameters if (p.ndim > 1) == wanted] for wanted in (True, False))
+        matrices = [parameter for parameter in self._parameters if parameter.ndim > 1]
+        vectors = [parameter for parameter in self._parameters if parameter.ndim <= 1]
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}]
         self._optimizer = torch.optim.AdamW(groups, fused=True)
 
@@ -61,7 +66,8 @@ class Learner:
             group["lr"] = self._lr * lr_share(done, self._settings.warmup)
         self._optimizer.zero_grad()
         sums: Tensor = self._synced(batch)
-        (sums @ torch.where(global_counts > 0, self._term_weights / global_counts, 0)).backward()
+        loss = sums @ torch.where(global_counts > 0, self._term_weights / global_counts, 0)
+        loss.backward()
         norm = nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None], foreach=True)
         if norm.is_cuda or norm > self._settings.max_grad_norm:  # asking a GPU would cost more than scaling by one
             nn.utils.clip_grads_with_norm_(self._parameters, self._settings.max_grad_norm, norm, foreach=True)

@@ -19,17 +19,18 @@ from pipelines.keys.repeats import count_repeats, key_hashes
 from pipelines.keys.seen import SeenRows
 from pipelines.labels.label_table import LabelTable
 from pipelines.registry.model_ref import checked_name
+from pipelines.registry.records import VersionSummary
 from pipelines.runtime.workers import Workers
 from pipelines.session import Session
 from pipelines.storage.location import Location
 from pipelines.training.checkpoint import RunFolder
 from pipelines.training.index import Index, build_index, class_weights
-from pipelines.training.loop import TrainJob
+from pipelines.training.job import TrainJob
 from pipelines.training.settings import TrainSettings
 from pipelines.training.split import TEST, TRAIN, VAL, sides
 
-STEPS_PER_EPOCH, BATCH_SIZES = 64, (16, 1024)
-STEPS_PER_RUN, EPOCHS = 20_000, (5, 40)
+STEPS_PER_EPOCH, LEAST_BATCH, MOST_BATCH = 64, 16, 1024
+STEPS_PER_RUN, LEAST_EPOCHS, MOST_EPOCHS = 20_000, 5, 40
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class TrainRequest:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TrainInputs:
     spec: HeadSpec
     backbone: str | None
     data: dict[str, Data]  # by role
@@ -53,15 +54,16 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class TrainPlan:
     job: TrainJob
     seen: SeenRows
-    groups: tuple[Array, Array]  # of the training rows, and of the validation rows
-    counts: dict[str, int]
+    train_groups: Array
+    val_groups: Array
+    counts: VersionSummary  # of rows
     digests: list[str]  # of the labelled rows, by role
 
 
-def check_inputs(request: TrainRequest) -> Inputs:
+def check_inputs(request: TrainRequest) -> TrainInputs:
     checked_name(request.name)
     spec, backbone, data = request.spec, None, {}
     class_weights(spec, request.settings, np.empty(0, int))
@@ -72,24 +74,23 @@ def check_inputs(request: TrainRequest) -> Inputs:
             require_backbone(root, found, backbone)
             backbone = backbone or found
     parameter_count(spec)
-    return Inputs(spec, backbone, data, LabelTable(request.labels, spec, request.read) if request.labels else None)
+    return TrainInputs(spec, backbone, data, LabelTable(request.labels, spec, request.read) if request.labels else None)
 
 
-def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: RunFolder, identity: str) -> Prepared:
+def prepare(
+    session: Session, request: TrainRequest, inputs: TrainInputs, folder: RunFolder, identity: str
+) -> TrainPlan:
     spec, settings = inputs.spec, request.settings
     indexes = [
         build_index(session, spec, data, inputs.labels, request.read, folder.root / role)
         for role, data in inputs.data.items()
     ]
-    rejected = join_rejects(spec, (index.labelled.rejected for index in indexes))
-    rows_in = sum(index.labelled.rows_in for index in indexes)
-    file, subsets = session.workspace.rejected(identity), [index.labelled.labelled_rows for index in indexes]
-    enforce_reject_limit(rejected, rows_in, request.read.max_rejects, file, request.data, subsets)
-    for index, data in zip(indexes, inputs.data.values(), strict=True):
-        index.labelled.require_some(spec, data)
-    train, val = indexes[0], indexes[-1]
-    shares = (0.0, 0.0) if request.val else (settings.val_share, settings.test_share)
-    side = sides(train.labelled.groups, *shares)
+    rows_rejected = _check_rows(request, inputs, indexes, session.workspace.rejected(identity))
+    train, val = indexes[0], indexes[-1]  # the same, without --val
+    if request.val:
+        side = np.full(len(train.labelled.groups), TRAIN)
+    else:
+        side = sides(train.labelled.groups, settings.val_share, settings.test_share)
     train_rows = np.flatnonzero(side == TRAIN)
     if not len(train_rows):
         raise DataError(
@@ -103,26 +104,48 @@ def prepare(session: Session, request: TrainRequest, inputs: Inputs, folder: Run
         warn(f"{repeats:,} rows repeat the key of an earlier row; all are used")
 
     weights = class_weights(spec, settings, spec.labels.class_of(train.labelled.targets)[train_rows])
-    batch_size = settings.batch_size or int(
-        np.clip(2 ** round(math.log2(len(train_rows) / STEPS_PER_EPOCH)), *BATCH_SIZES)
-    )
-    epochs = settings.epochs or int(np.clip(STEPS_PER_RUN * batch_size // len(train_rows), *EPOCHS))
-    splits = (train.split(spec, train_rows, weights), val.split(spec, val_rows, weights))
+    train_split, val_split = train.split(spec, train_rows, weights), val.split(spec, val_rows, weights)
     with column_errors(request.data):
-        spec = spec.updated(**spec.inputs.fit([summary for index in indexes for summary in index.summaries]))
-        for warning in spec.labels.review(splits[0].targets, splits[1].targets):
+        limits = spec.inputs.fit([summary for index in indexes for summary in index.summaries])
+        for warning in spec.labels.review(train_split.targets, val_split.targets):
             warn(warning)
-    counts = {
-        "rows_train": len(train_rows),
-        "rows_val": len(val_rows),
-        "rows_test": int((side == TEST).sum()),
-        "rows_unlabelled": sum(index.labelled.rows_unlabelled for index in indexes),
-        "rows_rejected": len(rejected),
-    }
-    groups = (train.labelled.groups[train_rows], val.labelled.groups[val_rows])
-    seen = SeenRows.joined([trained.hashes, SeenRows.of(spec, val.labelled.keys(val_rows)).hashes])
-    job = TrainJob(spec, settings, epochs, batch_size, *splits, folder)
-    return Prepared(job, seen, groups, counts, [index.digest for index in indexes])
+    batch_size = settings.batch_size or _default_batch_size(len(train_rows))
+    epochs = settings.epochs or _default_epochs(len(train_rows), batch_size)
+    validated = SeenRows.of(spec, val.labelled.keys(val_rows))
+    return TrainPlan(
+        job=TrainJob(spec.updated(**limits), settings, epochs, batch_size, train_split, val_split, folder),
+        seen=SeenRows.joined([trained.hashes, validated.hashes]),
+        train_groups=train.labelled.groups[train_rows],
+        val_groups=val.labelled.groups[val_rows],
+        counts=VersionSummary(
+            rows_train=len(train_rows),
+            rows_val=len(val_rows),
+            rows_test=int((side == TEST).sum()),
+            rows_unlabelled=sum(index.labelled.rows_unlabelled for index in indexes),
+            rows_rejected=rows_rejected,
+        ),
+        digests=[index.digest for index in indexes],
+    )
+
+
+def _check_rows(request: TrainRequest, inputs: TrainInputs, indexes: list[Index], rejected_file: Location) -> int:
+    """Returns how many were rejected."""
+    by_role = [index.labelled for index in indexes]
+    rejected = join_rejects(inputs.spec, (rows.rejected for rows in by_role))
+    rows_in, subsets = sum(rows.rows_in for rows in by_role), [rows.labelled_rows for rows in by_role]
+    enforce_reject_limit(rejected, rows_in, request.read.max_rejects, rejected_file, request.data, subsets)
+    for rows, data in zip(by_role, inputs.data.values(), strict=True):
+        rows.require_some(inputs.spec, data)
+    return len(rejected)
+
+
+def _default_batch_size(rows: int) -> int:
+    power_of_two = 2 ** round(math.log2(rows / STEPS_PER_EPOCH))
+    return int(np.clip(power_of_two, LEAST_BATCH, MOST_BATCH))
+
+
+def _default_epochs(rows: int, batch_size: int) -> int:
+    return int(np.clip(STEPS_PER_RUN * batch_size // rows, LEAST_EPOCHS, MOST_EPOCHS))
 
 
 def _not_trained_on(spec: HeadSpec, val: Index, trained: SeenRows) -> Array:

@@ -1,13 +1,17 @@
-"""The other ranks of a training run, if there are any."""
+"""The ranks of a training run, of which this process is one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from pipelines.base.errors import explain
+from pipelines.training.epoch_plan import EMPTY
 
 T = TypeVar("T")
+ROW = "row"
 
 
 class Ranks:
@@ -38,3 +42,24 @@ class Ranks:
             raise failure
         outcome: T = result
         return outcome
+
+    def on_the_first(self, action: Callable[[], None]) -> None:
+        self.together(action if self.rank == 0 else lambda: None)
+
+    def in_step(self, loads: Iterator[T]) -> Iterator[T]:
+        """Each of the `loads`, once every rank has its own."""
+        while (loaded := self.together(lambda: next(loads, None), retry_io=True)) is not None:
+            yield loaded
+
+    def gather_rows(self, pieces: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        """All ranks' values in the order of their ROW, without the rows that only filled up a batch."""
+        if not pieces:
+            return {}
+        joined = _joined(self.gather(_joined(pieces)))
+        fillers = int((joined[ROW] == EMPTY).sum())
+        order = joined[ROW].argsort()[fillers:]
+        return {name: values[order] for name, values in joined.items()}
+
+
+def _joined(pieces: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([piece[name] for piece in pieces]).cpu() for name in pieces[0]}

@@ -1,14 +1,11 @@
-"""Ray Train: place the ranks, join them in a process group, and restart them when one is lost."""
+"""In the child process and the ranks: Ray Train places them, and restarts them when one is lost."""
 
 import os
 import socket
 import uuid
-from collections.abc import Callable
-from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from threading import Thread
 from typing import Any
 
 import psutil
@@ -21,11 +18,13 @@ from ray.train.collective import barrier, broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from pipelines.base.errors import RiskheadsError
-from pipelines.runtime.cluster import Cluster, Watchdog, not_shared, wait_seconds
+from pipelines.runtime.cluster import not_shared
 from pipelines.runtime.device import claim_device, gpu_problem, unusable_gpu
-from pipelines.runtime.ray_pool import stream_features
+from pipelines.runtime.watchdog import wait_seconds
+from pipelines.training.job import TrainJob
 from pipelines.training.layout import TrainLayout
-from pipelines.training.loop import TrainJob, TrainLoop
+from pipelines.training.loop import TrainLoop
+from pipelines.training.ray_feed import stream_features
 
 MAX_FAILURES = 8
 COLLECTIVE_TIMEOUT = timedelta(minutes=30)
@@ -81,10 +80,17 @@ def _join_process_group(gpu: bool, meeting_folder: str | None) -> None:
     dist.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=COLLECTIVE_TIMEOUT)
 
 
-def _run_rank(config: dict[str, Any]) -> RiskheadsError | None:
+@dataclass(frozen=True)
+class _RankSetup:
+    job: "ray.ObjectRef[TrainJob]"
+    layout: TrainLayout
+    meeting_folder: str | None
+
+
+def _run_rank(config: dict[str, _RankSetup]) -> RiskheadsError | None:
     """An expected error is returned, not raised, because Ray Train retries whatever is raised."""
-    job: TrainJob = ray.get(config["job"])
-    layout: TrainLayout = config["layout"]
+    setup = config["setup"]
+    job, layout = ray.get(setup.job), setup.layout
     stream = partial(stream_features, readers=layout.readers)
 
     def require_folder() -> None:
@@ -92,28 +98,22 @@ def _run_rank(config: dict[str, Any]) -> RiskheadsError | None:
             raise not_shared(str(job.folder.root), socket.gethostname())
 
     try:
-        _join_process_group(layout.gpu, config["meeting_folder"])
+        _join_process_group(layout.gpu, setup.meeting_folder)
         loop = TrainLoop(job, claim_device(layout.threads, layout.gpu), stream, layout.workers.least)
-        loop.peers.together(require_folder)
+        loop.ranks.together(require_folder)
         loop.run()
     except RiskheadsError as error:
         return error
     return None
 
 
-def fit(cluster: Cluster, job: TrainJob, layout: TrainLayout, watch: Callable[[], bool]) -> None:
-    """Train to the end, calling `watch`, which says whether the run has advanced, twice a second."""
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25")
-    # A restart may ask for a node that is dead but not yet known to be, and waits this long to ask again.
-    start_timeout = float(os.environ.setdefault("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "20"))
-    os.environ.setdefault("RAY_TRAIN_METRICS_ENABLED", "0")
-    if cluster.is_private:  # nothing preempts this machine, and the watcher takes a second to start
-        os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-    meeting_folder = cluster.private_folder
+def fit(job: TrainJob, layout: TrainLayout, meeting_folder: str | None) -> RiskheadsError | None:
+    """Train to the end. Ranks meet in `meeting_folder`, if they all are on this machine."""
+    start_timeout = float(os.environ["RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S"])
     least, most = layout.workers.least, layout.workers.most
     trainer = TorchTrainer(
         _run_rank,
-        train_loop_config={"job": ray.put(job), "layout": layout, "meeting_folder": meeting_folder},
+        train_loop_config={"setup": _RankSetup(ray.put(job), layout, meeting_folder)},
         torch_config=_OwnProcessGroup(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=least if least == most else (least, most),
@@ -132,27 +132,11 @@ def fit(cluster: Cluster, job: TrainJob, layout: TrainLayout, watch: Callable[[]
             ),
         ),
     )
-    # On a thread, because on the main one Ray Train takes over Ctrl-C and exits with success.
-    fitted: Future[Any] = Future()
-    Thread(target=_settle, args=(fitted, trainer.fit), daemon=True).start()
-    watchdog = Watchdog(f"{least} training workers")
-    while not wait([fitted], timeout=0.5).done:
-        if watch():
-            watchdog.feed()
-        watchdog.check()
     try:
-        failure = fitted.result().return_value
+        failure: RiskheadsError | None = trainer.fit().return_value
     except ray.train.TrainingFailedError as error:
         last_line = str(error).strip().rpartition("\n")[2]
         raise RiskheadsError(
             f"Training workers kept failing: {last_line}", "The same command continues from the last checkpoint."
         ) from error
-    if failure:
-        raise failure
-
-
-def _settle(future: Future[Any], action: Callable[[], Any]) -> None:
-    try:
-        future.set_result(action())
-    except BaseException as error:
-        future.set_exception(error)
+    return failure

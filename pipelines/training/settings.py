@@ -1,13 +1,14 @@
 """The settings of a training run, from a file and from single keys."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from pipelines.base.errors import UsageError, did_you_mean
-from pipelines.base.settings import Keyword, Settings, parse_yaml, read_config, split_pairs, validate
+from pipelines.base.settings import Keyword, Settings, read_config, validate
 
 
 class TrainSettings(Settings):
@@ -33,11 +34,27 @@ class TrainConfig(Settings):
     head: dict[str, Any] = Field(default_factory=dict)
 
 
-def train_config(file: Path | None, overrides: Sequence[str]) -> TrainConfig:
-    """The file's settings with `--set section.key=value` on top."""
+def train_config(file: Path | None, settings: Mapping[str, object]) -> TrainConfig:
+    """The file's settings, with `settings` on top. Their keys are those of `--set`, such as train.epochs."""
+    from_file = read_config(file) if file else {}
+    values = _nested([*from_file.items(), *copy.deepcopy(dict(settings)).items()])
+    if strays := values.keys() - TrainConfig.model_fields.keys():
+        stray = min(strays)
+        near = [*TrainConfig.model_fields, *(f"train.{key}" for key in TrainSettings.model_fields)]
+        hint = f"Did you mean train.{stray}?" if stray in TrainSettings.model_fields else did_you_mean(stray, near)
+        raise UsageError(f"Unknown setting {stray}: settings start with train. or head.", hint)
+    return validate(TrainConfig, values)
+
+
+def head_settings(settings: Mapping[str, object]) -> dict[str, Any]:
+    """Where there is nothing to train, `head.` goes without saying."""
+    prefixed = {key if key == "head" else f"head.{key.removeprefix('head.')}": value for key, value in settings.items()}
+    return train_config(None, prefixed).head
+
+
+def _nested(settings: Iterable[tuple[str, object]]) -> dict[str, Any]:
+    """A later key wins, and None takes an earlier one away."""
     values: dict[str, Any] = {}
-    settings = list(read_config(file).items()) if file else []
-    settings += [(key, parse_yaml(text, f"--set {key}")) for key, text in split_pairs(overrides, "--set").items()]
     for key, value in settings:
         *sections, last = key.split(".")
         section = values
@@ -49,9 +66,4 @@ def train_config(file: Path | None, overrides: Sequence[str]) -> TrainConfig:
             section.pop(last, None)
         else:
             section[last] = value
-    if strays := values.keys() - TrainConfig.model_fields.keys():
-        stray = min(strays)
-        near = [*TrainConfig.model_fields, *(f"train.{key}" for key in TrainSettings.model_fields)]
-        hint = f"Did you mean train.{stray}?" if stray in TrainSettings.model_fields else did_you_mean(stray, near)
-        raise UsageError(f"Unknown setting {stray}: settings start with train. or head.", hint)
-    return validate(TrainConfig, values)
+    return values

@@ -10,7 +10,7 @@ import torch
 from pipelines.adoption import adopting
 from pipelines.adoption import driver as registering
 from pipelines.base.errors import DataError, UsageError
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from tests.support import ROOT, at, clips, customers, golden, random_weights, register, score, write
 
 WEIGHTS = golden("danger_weights")

@@ -5,6 +5,8 @@ import pytest
 
 from pipelines.base.errors import DataError, UsageError
 from pipelines.base.redaction import redact
+from pipelines.base.result import ModelResult
+from pipelines.base.settings import parse_settings
 from pipelines.features.specs import make_spec
 from pipelines.registry.model_ref import ModelRef
 from pipelines.runtime.workers import Workers
@@ -14,7 +16,7 @@ from pipelines.training.settings import train_config
 def test_yaml_means_what_it_says_and_set_wins(tmp_path):
     file = tmp_path / "config.yaml"
     file.write_bytes(b"\xef\xbb\xbftrain:\r\n  lr: 3e-4\r\n  epochs: 9\r\nhead:\r\n  classes: [no, yes, 007]\r\n")
-    config = train_config(file, ["train.epochs=2", "train.class_weights.yes=3"])
+    config = train_config(file, parse_settings(["train.epochs=2", "train.class_weights.yes=3"]))
     assert (config.train.lr, config.train.epochs, config.train.class_weights) == (3e-4, 2, {"yes": 3})
     assert make_spec("probability", config.head).options.classes == ("no", "yes", "007")
 
@@ -34,13 +36,13 @@ def test_yaml_means_what_it_says_and_set_wins(tmp_path):
 )
 def test_a_wrong_setting_is_named(setting, message):
     with pytest.raises(UsageError, match=re.escape(message)):
-        make_spec("danger", train_config(None, [setting]).head)
+        make_spec("danger", train_config(None, parse_settings([setting])).head)
 
 
 def test_a_key_given_twice_is_refused(tmp_path):
     (tmp_path / "config.yaml").write_text("train:\n  lr: 1\n  lr: 2\n")
     with pytest.raises(UsageError, match=r"line 3, column 3: lr is given twice"):
-        train_config(tmp_path / "config.yaml", [])
+        train_config(tmp_path / "config.yaml", {})
 
 
 def test_workers():
@@ -59,6 +61,8 @@ def test_model_references():
 
 
 def test_errors_cross_processes_and_hide_credentials():
-    error = pickle.loads(pickle.dumps(DataError("at https://me:s@e/cret@host/x", "do this", {"rows": 1})))
-    assert (type(error), str(error), error.details) == (DataError, "at https://***@host/x\ndo this", {"rows": 1})
+    result = ModelResult(model_name="a", model_version=1)
+    error = pickle.loads(pickle.dumps(DataError("at https://me:s@e/cret@host/x", "do this", result)))
+    assert (type(error), str(error), error.result) == (DataError, "at https://***@host/x\ndo this", result)
+    assert "cret" not in repr(error)
     assert redact("models:/name@champion s3://bucket/a@b") == "models:/name@champion s3://bucket/a@b"

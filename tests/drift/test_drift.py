@@ -11,6 +11,7 @@ from pipelines.drift import reference as drift
 from pipelines.drift.feature_stats import NAMES, feature_stats
 from pipelines.features.specs import make_spec
 from pipelines.keys.seen import SeenRows
+from pipelines.registry.records import VersionSummary
 from tests.support import customers, read, register, score, write
 
 SPEC = make_spec("probability", {})
@@ -63,7 +64,7 @@ def version(session, tmp_path):
             SeenRows.of(SPEC, []),
             run,
             "x",
-            {},
+            VersionSummary(),
         )
 
 

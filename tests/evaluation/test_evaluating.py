@@ -8,8 +8,9 @@ import pytest
 from sklearn import metrics as sk
 
 from pipelines.base.errors import DataError, PromotionRefused, UsageError
-from pipelines.evaluation.driver import EvaluateRequest, evaluate
-from pipelines.promotion import promoting
+from pipelines.evaluation.driver import evaluate
+from pipelines.evaluation.held_out import EvaluateRequest
+from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from tests.support import (
     CLASSES,

@@ -11,7 +11,6 @@ import torch
 from pipelines import CacheWriter, DataError, UsageError
 from pipelines.features.cache import catalog as cache_module
 from pipelines.features.cache import data_file
-from pipelines.importing import driver as importing
 from tests.support import as_table, at, clips, customers, import_, names_in, read, write
 
 
@@ -132,7 +131,7 @@ def test_the_cache_records_how_it_was_pooled(session, tmp_path):
 
 
 def test_an_interrupted_import_keeps_its_finished_tasks(session, tmp_path, monkeypatch):
-    monkeypatch.setattr(importing, "TASK_BYTES", (1, 1))
+    monkeypatch.setattr("pipelines.importing.conversion.MOST_TASK_BYTES", 1)
     write(tmp_path / "in/a.parquet", clips(4))
     (tmp_path / "in/b.parquet").write_text("damaged")
     with pytest.raises(DataError, match=r"b\.parquet"):

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from heads import danger_loss, danger_targets
 from heads.rows.ragged import FREE_PADDING_FRAMES, runs_of_like_length
 from heads.rows.sequences import tensor_to_lists
-from pipelines.evaluation.driver import EvaluateRequest, evaluate
+from pipelines.evaluation.driver import evaluate
+from pipelines.evaluation.held_out import EvaluateRequest
 from pipelines.features.discovery import discover
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
@@ -72,7 +73,7 @@ def test_training_pads_little_and_computes_the_loss_of_the_padded_batch(session,
     valid = torch.arange(frames.shape[1]) < torch.from_numpy(KEPT)[:, None]
     with torch.no_grad():
         expected = danger_loss(loop.learner.head(frames, valid), danger_targets(tta), valid)["loss"]
-    assert loop.position.history[0]["train_loss"] == pytest.approx(float(expected), rel=1e-4)
+    assert loop.state.history[0]["train_loss"] == pytest.approx(float(expected), rel=1e-4)
 
 
 @given(st.lists(st.integers(1, 12) | st.integers(1, 4096), min_size=1, max_size=300))

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipelines.base.errors import DataError
-from pipelines.evaluation.driver import EvaluateRequest, evaluate
-from pipelines.promotion import promoting
+from pipelines.evaluation.driver import evaluate
+from pipelines.evaluation.held_out import EvaluateRequest
+from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.session import Session
 from tests.support import at, clips, customers, import_, score, write

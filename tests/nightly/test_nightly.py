@@ -7,8 +7,9 @@ import pytest
 from pipelines.base.errors import DataError, UsageError
 from pipelines.nightly.config import NightlyConfig
 from pipelines.nightly.driver import nightly
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from pipelines.training import driver as training
+from pipelines.training.results import TrainResult
 from tests.support import clips, customers, knowing_weights, register, write
 
 CONFIG = """
@@ -125,7 +126,9 @@ def test_a_published_night_promotes_nothing_that_could_not_publish_it(session, n
     better = register(
         session, "probability", knowing_weights(2), "fraud", trained_on=write(Path("past.parquet"), customers(first=60))
     )
-    monkeypatch.setattr(training, "train", lambda *_: better.names())  # the system tests train, on Ray
+    monkeypatch.setattr(
+        training, "train", lambda *_: TrainResult(**better.as_params(), run_id=None)
+    )  # the system tests train, on Ray
     for replace, version in ((False, 1), (False, 1), (True, 2)):
         fraud = night(2, replace)["models"][1]
         assert (fraud["retrain"]["promoted"], fraud["score"]["model_version"]) == (replace, version)

@@ -10,7 +10,7 @@ import pytest
 
 from pipelines.nightly.config import NightlyConfig
 from pipelines.nightly.driver import nightly
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.scoring import publishing
 from pipelines.session import Session

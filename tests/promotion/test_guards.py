@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipelines.base.errors import DataError, PromotionRefused, UsageError
-from pipelines.evaluation.driver import EvaluateRequest, evaluate
+from pipelines.evaluation.driver import evaluate
+from pipelines.evaluation.held_out import EvaluateRequest
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.specs import make_spec
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.scoring import driver as scoring
 from pipelines.training import driver as training

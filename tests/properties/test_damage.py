@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from pipelines.base.errors import RiskheadsError
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.session import Session
 from tests.support import at, import_, read, score

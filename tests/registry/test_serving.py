@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 import requests
 
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from tests import processes
 from tests.support import as_table, clips, customers, register, score, write
 

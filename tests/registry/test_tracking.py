@@ -14,8 +14,9 @@ from threading import Barrier
 import pytest
 
 from pipelines.base.errors import UsageError
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from pipelines.registry import run_liveness
+from pipelines.registry.records import Evidence
 from pipelines.registry.run_liveness import HEARTBEAT_TAG, SILENT_SECONDS
 from pipelines.session import Session
 from tests.processes import until
@@ -119,7 +120,7 @@ def test_a_heartbeat_reopens_a_run_that_was_taken_for_dead(session, monkeypatch)
 
 def test_a_deleted_experiment_stops_only_what_logs_a_run(session, monkeypatch):
     for version in [register(session, "probability"), register(session, "probability", backbone="other")]:
-        session.registry.move_champion(version, "promote", {"forced": True})
+        session.registry.move_champion(version, "promote", Evidence(forced=True))
     session._store.client.delete_experiment(session._store.experiment.experiment_id)
 
     later = Session(at(".riskheads"))

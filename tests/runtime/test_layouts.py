@@ -1,8 +1,8 @@
 import pytest
 
 from pipelines.base.errors import UsageError
-from pipelines.runtime.cluster import Capacity
-from pipelines.runtime.pool import pool_layout
+from pipelines.runtime.capacity import Capacity
+from pipelines.runtime.pool_layout import pool_layout
 from pipelines.runtime.workers import Workers
 from pipelines.training.layout import TrainLayout
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from pipelines.runtime import scratch_folder
+from pipelines.runtime.scratch_folder import ScratchFolder
 from tests.support import ROOT, names_in, write
 
 ROWS = 150_000  # their numbers alone make a read task of over 1 MiB
@@ -43,10 +43,10 @@ def test_many_rows_train_from_a_user_install_beside_an_unusable_gpu_and_into_a_p
 
 
 def test_only_the_folders_of_ended_commands_are_cleared(tmp_path):
-    claim = "import sys; from pipelines.runtime.scratch_folder import claim; claim(sys.argv[1])"
+    claim = "import pathlib, sys, pipelines.runtime.scratch_folder as s; s.ScratchFolder(pathlib.Path(sys.argv[1]))"
+    in_use = ScratchFolder(tmp_path)
     subprocess.run([sys.executable, "-c", claim, tmp_path], cwd=ROOT, check=True)
-    in_use = scratch_folder.claim(tmp_path)
     (tmp_path / "rhubarb").mkdir()
     assert len(names_in(tmp_path)) == 3
-    scratch_folder.clear_abandoned(tmp_path)
-    assert set(names_in(tmp_path)) == {in_use.name, "rhubarb"}
+    newest = ScratchFolder(tmp_path)
+    assert set(names_in(tmp_path)) == {in_use.path.name, newest.path.name, "rhubarb"}

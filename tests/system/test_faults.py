@@ -2,10 +2,8 @@
 
 import json
 import subprocess
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -21,14 +19,11 @@ FILES = 900  # enough that the work goes to Ray in several tasks, and takes a wh
 
 
 def kill_driver(process):
-    """Its workers must die with it. Ray's agents take a minute to notice, and get no such wait."""
-    workers, started = family(process, "Worker"), family(process)
+    """Everything that it started must end with it."""
+    started = family(process)
     process.kill()
     process.wait()
-    until(lambda: not alive(workers), seconds=30)
-    for agent in alive(started):
-        with suppress(psutil.NoSuchProcess):
-            agent.kill()
+    until(lambda: not alive(started), seconds=5)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from deltalake import write_deltalake
 from pipelines import CacheWriter, DataError, UsageError
 from pipelines.features.discovery import discover
 from pipelines.features.rejects import to_parquet
-from pipelines.promotion import promoting
+from pipelines.promotion import driver as promoting
 from pipelines.session import Session
 from pipelines.storage.threads import in_threads
 from tests import processes

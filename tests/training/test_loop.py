@@ -56,23 +56,21 @@ def elsewhere(job, name):
 )
 def test_defaults_learn_from_400_rows_and_keep_the_best_epoch(make_job, head, rows, options, device):
     job = make_job(head, rows, options, precision="auto", epochs=12)
-    position, sections = run(job, torch.device(device))
-    losses = [entry["val_loss"] for entry in position.history]
+    state, sections = run(job, torch.device(device))
+    losses = [entry["val_loss"] for entry in state.history]
     untrained = run(make_job(head, rows, options, lr=0, epochs=1))[0].history[0]["val_loss"]
     assert min(losses) < 0.8 * untrained
-    assert position.best_epoch == np.argmin(losses) + 1
+    assert state.best_epoch == np.argmin(losses) + 1
     again = TrainLoop(elsewhere(job, "again"), torch.device(device), fetch)
     again.learner.head.load_state_dict(sections["best"])
-    loss, logits = again._validate()
-    assert loss == pytest.approx(min(losses), rel=1e-4)
-    torch.testing.assert_close(again._gathered(logits), sections["val"])
+    validation = again.validate()
+    assert validation.loss == pytest.approx(min(losses), rel=1e-4)
+    torch.testing.assert_close(again.ranks.gather_rows(validation.logits), sections["val"])
 
 
 def test_it_stops_early_on_noise(make_job):
-    position, _ = run(
-        make_job("probability", customers(300) | {"label": customers(300, 1)["label"]}, lr=0.01, patience=2)
-    )
-    assert len(position.history) == position.best_epoch + 2 < 20
+    state, _ = run(make_job("probability", customers(300) | {"label": customers(300, 1)["label"]}, lr=0.01, patience=2))
+    assert len(state.history) == state.best_epoch + 2 < 20
 
 
 @pytest.mark.parametrize("memory_gb", [None, STREAMED])
@@ -81,13 +79,13 @@ def test_the_epoch_loss_counts_every_row_once(make_job, memory_gb):
     job = make_job(
         "danger", rows, SMALL | {"dropout": 0}, lr=0, epochs=1, val_share=0, test_share=0, memory_gb=memory_gb
     )
-    position, sections = run(job)
+    state, sections = run(job)
     head, valid = job.spec.task.build(), torch.tensor(rows["valid_frames"])
     head.load_state_dict(sections["best"])
     out = head(torch.tensor(rows["belief_content"]), valid)
     expected = danger_loss(out, torch.tensor(job.train.targets.as_batch()["danger"]), valid)["loss"].item()
-    assert position.history[0]["train_loss"] == pytest.approx(expected, rel=1e-5)
-    assert (position.windows > 1) == bool(memory_gb)
+    assert state.history[0]["train_loss"] == pytest.approx(expected, rel=1e-5)
+    assert (state.chunks > 1) == bool(memory_gb)
 
 
 def test_sorted_input_trains_as_well_as_shuffled_even_when_streamed(make_job):
@@ -117,7 +115,7 @@ def test_a_seed_repeats_a_run_and_another_does_not(make_job):
 def test_a_resumed_run_ends_as_an_unbroken_one(make_job, monkeypatch, steps_before_the_crash):
     monkeypatch.setattr("pipelines.training.loop.WORK_PER_CHECKPOINT", 0)
     job = make_job("danger", clips(120), SMALL, epochs=3, memory_gb=STREAMED)
-    expected_position, expected = run(elsewhere(job, "unbroken"))
+    expected_state, expected = run(elsewhere(job, "unbroken"))
     loop, steps = TrainLoop(job, CPU, fetch), iter(range(steps_before_the_crash))
     loop.learner.head.frame_proj[0].register_forward_hook(
         lambda layer, *_: [][0] if layer.training and next(steps, None) is None else None
@@ -125,11 +123,9 @@ def test_a_resumed_run_ends_as_an_unbroken_one(make_job, monkeypatch, steps_befo
     with pytest.raises(IndexError):
         loop.run()
     assert job.folder.checkpoint.exists()
-    position, found = run(job)
+    state, found = run(job)
     torch.testing.assert_close(found, expected, atol=0, rtol=0)
-    assert [entry["train_loss"] for entry in position.history] == [
-        entry["train_loss"] for entry in expected_position.history
-    ]
+    assert [entry["train_loss"] for entry in state.history] == [entry["train_loss"] for entry in expected_state.history]
 
 
 def test_a_non_finite_loss_stops_the_run(make_job):

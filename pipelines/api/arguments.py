@@ -1,0 +1,57 @@
+"""The types of the API's arguments, which `api_function` checks, and what the drivers want in their place."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field, PlainValidator
+
+from pipelines.base.settings import MAX_REJECTS
+from pipelines.storage.location import Location
+
+if TYPE_CHECKING:
+    from pipelines.features.read_options import ReadOptions
+
+
+def _path_as_text(value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError(
+            f"expected a path or URI, not a {type(value).__name__}; "
+            "rows in memory go to CacheWriter, or to load().predict"
+        )
+    return os.fsdecode(value)
+
+
+def _as_list(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple | Iterator) else [value]
+
+
+Place = Annotated[str | os.PathLike[str], PlainValidator(_path_as_text)]
+Places = Annotated[Place | Sequence[Place], PlainValidator(lambda value: list(map(_path_as_text, _as_list(value))))]
+Names = str | Sequence[str]
+Settings = Mapping[str, object]
+ColumnNames = Mapping[str, str]  # ours to theirs
+Shape = str | Sequence[int]
+WorkerCount = int | str
+Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["auto", "fp32", "bf16"]
+
+
+def as_list(one_or_many: object) -> list[str]:
+    return [str(value) for value in _as_list(one_or_many)]
+
+
+def location(place: Place | None) -> Location | None:
+    return None if place is None else Location.of(place)
+
+
+def read_options(
+    column: ColumnNames | None,
+    shape: Shape | None,
+    backbone: str | None,
+    timezone: str | None,
+    max_rejects: float = MAX_REJECTS,
+) -> "ReadOptions":
+    from pipelines.features.read_options import ReadOptions
+
+    return ReadOptions.parse(dict(column or {}), shape, backbone, max_rejects, timezone)

@@ -1,0 +1,86 @@
+"""The functions that look at features, and change a cache."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pipelines.api.arguments import (
+    ColumnNames,
+    Place,
+    Places,
+    Settings,
+    Shape,
+    Share,
+    WorkerCount,
+    as_list,
+    read_options,
+)
+from pipelines.api.calls import RAY_DATA, api_function, open_session
+from pipelines.base.settings import MAX_REJECTS
+from pipelines.importing.results import ForgetResult, ImportResult
+from pipelines.inspection.results import InspectResult
+from pipelines.runtime.workers import Workers
+from pipelines.storage.location import Location
+from pipelines.training.settings import head_settings
+
+
+@api_function
+def import_features(
+    head: str,
+    sources: Places,
+    *,
+    to: Place,
+    dtype: str | None = None,
+    on_overwrite: Literal["add", "replace"] | None = None,
+    settings: Settings | None = None,
+    workers: WorkerCount | None = None,
+    backbone: str | None = None,
+    shape: Shape | None = None,
+    column: ColumnNames | None = None,
+    max_rejects: Share = MAX_REJECTS,
+    timezone: str | None = None,
+    workspace: Place | None = None,
+) -> ImportResult:
+    """Check features and add them to a cache."""
+    with open_session(workspace, warm_up=RAY_DATA if workers else None) as session:
+        from pipelines.features.read_options import torch_dtype
+        from pipelines.features.specs import make_spec
+        from pipelines.importing import driver
+
+        request = driver.ImportRequest(
+            spec=make_spec(head, head_settings(settings or {})),
+            sources=[Location.of(source) for source in as_list(sources)],
+            to=Location.of(to),
+            read=read_options(column, shape, backbone, timezone, max_rejects),
+            dtype=torch_dtype(dtype),
+            workers=Workers.parse(workers),
+            on_overwrite=on_overwrite,
+        )
+        return driver.import_sources(session, request)
+
+
+@api_function
+def forget(cache: Place, *, source: Places, workspace: Place | None = None) -> ForgetResult:
+    """Take sources out of a cache. No import brings the same rows back."""
+    from pipelines.importing import forgetting
+
+    return forgetting.forget(Location.of(cache), as_list(source))
+
+
+@api_function
+def inspect(
+    data: Place,
+    *,
+    head: str | None = None,
+    settings: Settings | None = None,
+    shape: Shape | None = None,
+    column: ColumnNames | None = None,
+    timezone: str | None = None,
+    workspace: Place | None = None,
+) -> InspectResult:
+    """Read every row, and show counts, shapes, dtypes, label balance and problems."""
+    with open_session(workspace) as session:
+        from pipelines.inspection import driver
+
+        read = read_options(column, shape, None, timezone, max_rejects=1)
+        return driver.inspect(session, Location.of(data), head, head_settings(settings or {}), read)

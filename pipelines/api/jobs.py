@@ -1,0 +1,44 @@
+"""The functions that run a whole job."""
+
+from __future__ import annotations
+
+import datetime
+from pathlib import Path
+
+from pipelines.api.arguments import Place
+from pipelines.api.calls import RAY_TRAIN, api_function, open_session
+from pipelines.demo.results import DemoResult
+from pipelines.nightly.config import NightlyConfig, parse_date, today
+from pipelines.nightly.results import NightlyResult
+from pipelines.storage.location import Location
+
+
+@api_function
+def demo(folder: Place = "riskheads-demo", *, workspace: Place | None = None) -> DemoResult:
+    """Run both heads on generated data, from import to scores and a report."""
+    root = Location.of(folder)
+    with open_session(workspace, root / "workspace", embedded=True, warm_up=RAY_TRAIN) as session:
+        from pipelines.demo import driver
+
+        return driver.demo(session, root)
+
+
+@api_function
+def nightly(
+    config: Place,
+    *,
+    date: str | datetime.date | None = None,
+    replace: bool = False,
+    dry_run: bool = False,
+    accept_drift: bool = False,
+    workspace: Place | None = None,
+) -> NightlyResult:
+    """Import, retrain, promote, score and publish, for every model in CONFIG."""
+    file = Path(config)
+    chosen = NightlyConfig.read(file)
+    night = parse_date(str(date)) if date else today()
+    named_in_file = Location.of(chosen.workspace, file.parent) if chosen.workspace else None
+    with open_session(workspace, named_in_file) as session:
+        from pipelines.nightly import driver
+
+        return driver.nightly(session, chosen, file.parent, night, replace, dry_run, accept_drift)

@@ -1,0 +1,42 @@
+"""The rows of a result on which drift is judged."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from pipelines.drift.reference import compare
+from pipelines.drift.results import Drift
+from pipelines.registry.model_history import Reference
+from pipelines.storage.shard import Shard
+
+SAMPLE_ROWS = 50_000
+GROUP = "group"  # the column with each row's video or customer, hashed
+
+
+class Sample:
+    """Up to SAMPLE_ROWS of the rows of some `shards`, drawn from the whole result as it streams by."""
+
+    def __init__(self, rows_of: Mapping[Shard, int], shards: Collection[Shard]) -> None:
+        """`rows_of` has every shard of the result, in order."""
+        sizes = np.array(list(rows_of.values()))
+        own_sizes = np.where([shard in shards for shard in rows_of], sizes, 0)
+        self.population = int(own_sizes.sum())
+        count = min(SAMPLE_ROWS, self.population)
+        picks = np.sort(np.random.default_rng(0).choice(self.population, count, replace=False))
+        shard_of_pick = own_sizes.cumsum().searchsorted(picks, "right")
+        others_before = (sizes - own_sizes).cumsum()
+        self._rows = picks + others_before[shard_of_pick]
+        self._drawn: list[pa.Table] = []
+
+    def draw(self, measures: pa.Table, start: int) -> None:
+        """`measures` has GROUP and a column for each measure, for the result's rows from `start` on."""
+        first, last = self._rows.searchsorted([start, start + len(measures)])
+        if first < last:
+            self._drawn.append(measures.take(self._rows[first:last] - start))
+
+    def compare(self, reference: Reference) -> Drift:
+        if not self._drawn:
+            return Drift.unknown("too few rows")
+        rows = pa.concat_tables(self._drawn)
+        return compare(reference, rows, rows[GROUP].to_numpy())

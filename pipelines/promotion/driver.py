@@ -1,0 +1,118 @@
+"""`promote`, `rollback` and `models`: `@champion` moves on evidence, and moves back in one command."""
+
+from pipelines.base.errors import PromotionRefused, UsageError
+from pipelines.base.progress import warn
+from pipelines.evaluation.held_out import EvaluateRequest
+from pipelines.promotion import gate
+from pipelines.promotion.history import earlier_champions, is_suspended
+from pipelines.promotion.results import ListedModel, ListedVersion, ModelsResult, PromoteResult, RollbackResult
+from pipelines.registry.bundle import Bundle
+from pipelines.registry.model_ref import CHAMPION, ModelRef
+from pipelines.registry.records import PROMOTION, ROLLBACK, Evidence, Version
+from pipelines.session import Session
+
+CONFIDENCE = 0.95
+NO_RECORD = (
+    "nothing records which rows it was trained on, and on those any model looks good. Register it with "
+    "--trained-on DATA, or pass --unseen if you know that it has seen none of these"
+)
+
+
+def promote(
+    session: Session,
+    challenger: Version,
+    on: EvaluateRequest | None,
+    confidence: float = CONFIDENCE,
+    metric: str | None = None,
+    unseen: bool = False,
+) -> PromoteResult:
+    """With no data to judge `on`, the promotion is forced. `unseen` is the user's word that the model is new to it."""
+    registry, forced = session.registry, on is None
+    champion = registry.champion(challenger.name)
+    previous = champion.number if champion else None
+    result = PromoteResult(
+        model_name=challenger.name, model_version=challenger.number, previous_version=previous, promoted=False
+    )
+    if previous == challenger.number:
+        return result.updated(verdict=_confirm(session, challenger))
+    new = registry.download(challenger)
+    old = _incumbent(session, champion, forced) if champion else None
+    if metric and new.model.spec.metrics.names:
+        gate.require_metric(metric, new.model.spec.metrics.names)
+
+    with session.tracker.run("promote", str(challenger)) as run:
+        run.log_params(challenger.as_params() | {"previous_version": previous, "forced": forced})
+        refusal = gate.mismatch(new, old, forced) if old else None
+        if on and not refusal and not unseen and not registry.seen_rows(challenger):
+            refusal = NO_RECORD
+        evidence = Evidence()
+        if on and not refusal:
+            evidence = gate.compare(session, challenger, champion, on, metric).updated(confidence_needed=confidence)
+            run.log_metrics(evidence.model_dump(include={"challenger", "incumbent", "confidence", "rows"}))
+            refusal = gate.shortfall(evidence)
+        evidence = evidence.updated(forced=forced, run_id=run.id)
+        run.log_tags({"riskheads.promoted": str(not refusal)})
+        if not refusal and registry.aliases(challenger.name).get(CHAMPION) != previous:
+            refusal = "the champion changed during the comparison"
+        if not refusal:
+            registry.move_champion(challenger, PROMOTION, evidence)
+
+    result, standing = result.updated(evidence=evidence), gate.standing(evidence)
+    if refusal:
+        raise PromotionRefused(f"{challenger} was not promoted: {refusal}.", standing, result)
+    return result.updated(promoted=True, verdict=f"{challenger} is now the champion. {standing}".strip())
+
+
+def _confirm(session: Session, champion: Version) -> str:
+    if not is_suspended(session.registry.moves(champion.name)):
+        return f"{champion} is the champion already."
+    session.registry.move_champion(champion, PROMOTION, Evidence(confirmed=True))
+    return f"{champion} is the champion already. Nightly promotion is on again."
+
+
+def _incumbent(session: Session, champion: Version, forced: bool) -> Bundle | None:
+    """Force replaces a champion whose files are gone or damaged."""
+    if not forced:
+        return session.registry.download(champion)
+    if not (bundle := session.registry.readable(champion)):
+        warn(f"{champion} can't be read, so its inputs and classes were not compared with its successor's")
+    return bundle
+
+
+def rollback(session: Session, name: str, to: ModelRef | None) -> RollbackResult:
+    if to and to.name != name:
+        raise UsageError(f"{to} is not a version of {name}.", f"Give --to a number, or {name}/NUMBER.")
+    registry = session.registry
+    current, moves = registry.resolve(ModelRef(name, alias=CHAMPION)), registry.moves(name)
+    earlier = earlier_champions(moves, current.number)
+    if to is None and not earlier:
+        raise UsageError(f"{current} has no earlier champion to go back to.", "Name a version with --to.")
+    target = registry.resolve(to or ModelRef(name, earlier[-1]))
+    restored = registry.download(target)
+    leaving = _incumbent(session, current, forced=True) if to else None
+    if leaving and (mismatch := gate.mismatch(restored, leaving, forced=True)):
+        raise UsageError(f"Can't roll back to {target}: {mismatch}.")
+    if target.number != current.number or not is_suspended(moves):
+        registry.move_champion(target, ROLLBACK, Evidence())
+    verdict = f"{target} is the champion again. Nightly promotion of {name} is off until you promote a version."
+    return RollbackResult(
+        model_name=name, model_version=target.number, previous_version=current.number, verdict=verdict
+    )
+
+
+def list_models(session: Session, name: str | None) -> ModelsResult:
+    if name:
+        session.registry.require(name)
+    names = [name] if name else session.registry.names()
+    return ModelsResult(models=[_listed(session, name) for name in names])
+
+
+def _listed(session: Session, name: str) -> ListedModel:
+    aliases, moves, versions = session.registry.aliases(name), session.registry.moves(name), []
+    for version in session.registry.versions(name):
+        own = sorted(alias for alias, number in aliases.items() if number == version.number)
+        summary = version.summary.to_dict()
+        versions.append(ListedVersion(version=version.number, aliases=own, run_id=version.run_id, **summary))
+    return ListedModel(
+        name=name, aliases=aliases, versions=versions, promotions=moves, automatic_promotion=not is_suspended(moves)
+    )

@@ -1,0 +1,100 @@
+"""The gate: whether a challenger may take the champion's place, and whether it is better."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from heads.metrics.bootstrap import MIN_GROUPS
+from pipelines.base.errors import DataError, UsageError
+from pipelines.evaluation.held_out import EvaluateRequest, score_held_out
+from pipelines.features.discovery import discover
+from pipelines.registry.bundle import Bundle
+from pipelines.registry.records import Evidence, Version
+from pipelines.session import Session
+
+SMALLEST_GAIN = 1e-9
+
+
+def require_metric(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise UsageError(f"There is no metric {name}.", f"Choose from: {', '.join(known)}.")
+
+
+def mismatch(new: Bundle, old: Bundle, forced: bool) -> str | None:
+    """Whoever reads the champion's scores relies on its inputs and classes, so force doesn't change them."""
+    ours, theirs = new.model.spec, old.model.spec
+    if ours.kind != theirs.kind:
+        return f"it is a {ours.kind} head and the champion a {theirs.kind} head; give it another name"
+    expected = theirs.options.interface()
+    for name, value in ours.options.interface().items():
+        if value != expected[name]:
+            return f"its {name} is {value} and the champion's {expected[name]}; give it another name"
+    both_tagged = new.model.backbone and old.model.backbone
+    if not forced and both_tagged and new.model.backbone != old.model.backbone:
+        return f"no data can compare its backbone, {new.model.backbone}, with {old.model.backbone}; use --force"
+    return None
+
+
+def compare(
+    session: Session, challenger: Version, champion: Version | None, on: EvaluateRequest, metric: str | None
+) -> Evidence:
+    """On the rows that neither has seen, by a paired bootstrap. A first champion has to beat the trivial baseline."""
+    data, spec = discover([on.data]), session.registry.download(challenger).model.spec
+    seen = {version: session.registry.seen_rows(version) for version in (challenger, champion) if version}
+    our_rows = score_held_out(session, challenger, data, on, spec, list(seen.values()))
+    our_metrics = our_rows.assess(spec, on.metrics).metrics
+    metric = metric or spec.metrics.gate
+    require_metric(metric, our_metrics)
+    ours = our_metrics[metric]
+    theirs = ours.baseline_draws
+    if champion:
+        their_rows = score_held_out(session, champion, data, on, spec, list(seen.values()))
+        if not np.array_equal(our_rows.groups, their_rows.groups):
+            raise DataError(f"The two models reject different rows of {data}.", "Remove the rows that either rejects.")
+        theirs = their_rows.assess(spec, on.metrics).metrics[metric].draws
+
+    gains = ours.draws - theirs if ours.higher_is_better else theirs - ours.draws
+    wins = gains > SMALLEST_GAIN  # a tie is no gain, and neither is a resample in which the metric is undefined
+    ranking = our_metrics.get("auroc")
+    if not champion and ranking and not ranking.undefined:
+        wins &= ranking.draws > ranking.baseline_draws  # on few rows, noise beats average precision's baseline
+    return Evidence(
+        metric=metric,
+        against=str(champion) if champion else "the trivial baseline",
+        challenger=_number(ours.draws[0]),
+        incumbent=_number(theirs[0]),
+        confidence=float(wins[1:].mean()),
+        undefined=ours.undefined,
+        rows=our_rows.counts.rows_evaluated,
+        rows_seen=our_rows.counts.rows_seen,
+        without_seen_rows=[str(version) for version, rows in seen.items() if not rows],
+        groups=len(np.unique(our_rows.groups)),
+        data=str(data)[:1000],
+    )
+
+
+def _number(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def shortfall(evidence: Evidence) -> str | None:
+    if evidence.undefined:
+        return f"{evidence.metric} is undefined on this data: {evidence.undefined}"
+    if evidence.groups < MIN_GROUPS:
+        return f"the data has {evidence.groups} unseen videos or customers, and a comparison needs {MIN_GROUPS}"
+    if evidence.confidence < evidence.confidence_needed:
+        return f"it is not better than {evidence.against} with {evidence.confidence_needed:.0%} confidence"
+    return None
+
+
+def standing(evidence: Evidence) -> str:
+    if evidence.challenger is None or evidence.incumbent is None:
+        return ""
+    rows = "unseen rows"
+    if unrecorded := evidence.without_seen_rows:
+        rows = f"rows (what {' and '.join(unrecorded)} had seen is not recorded)"
+    return (
+        f"{evidence.metric}: {evidence.challenger:.4f} against {evidence.incumbent:.4f} "
+        f"for {evidence.against}, "
+        f"on {evidence.rows:,} {rows}; better in {evidence.confidence:.1%} of resamples."
+    )

@@ -1,0 +1,45 @@
+"""A chart as a picture that a page can hold."""
+
+import base64
+import io
+from typing import Any
+
+from heads.metrics.bootstrap import Chart
+
+COLOURS = ("#2563eb", "#ea580c", "#059669", "#7c3aed")
+STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,  # a class may be called "$5 or $10"
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9ca3af",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eef0f3",
+    "legend.frameon": False,
+}
+
+
+def picture(chart: Chart) -> str:
+    import matplotlib  # half a second that a night's summary doesn't need
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE):
+        canvas = Figure(figsize=(4.2, 3.0))
+        axes = canvas.add_axes((0.15, 0.16, 0.82, 0.8), xlabel=chart.x_label, ylabel=chart.y_label)
+        for index, (name, (x, y)) in enumerate(chart.series.items()):
+            colour = COLOURS[index % len(COLOURS)]
+            if chart.bars:
+                width = 0.6 if x.dtype.kind == "U" else 0.9 * (x[1] - x[0])
+                axes.bar(x, y, width, label=name, color=colour, alpha=0.85 if len(chart.series) == 1 else 0.6)
+            else:
+                axes.plot(x, y, label=name, color=colour, marker="o" if len(x) < 30 else "", markersize=3)
+        if chart.guide:
+            label, x, y = chart.guide
+            axes.plot(x, y, label=label, color="#9ca3af", linestyle="--", linewidth=1)
+        if chart.guide or len(chart.series) > 1:
+            axes.legend()
+        svg = io.BytesIO()
+        canvas.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -1,0 +1,74 @@
+"""One model's work on a batch of rows: its scores, with what publishing and drift checks need beside them."""
+
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import torch
+
+from heads.checksums import checksum
+from heads.decoding import rejected_rows
+from heads.rows import Array, Problems, Rows
+from heads.scorer import OVERFLOW, Scorer
+from pipelines.drift.feature_stats import feature_stats, stats_table
+from pipelines.keys.row_keys import group_hashes
+from pipelines.scoring.score_file import GROUP, INPUT, OUTPUT, SIGNATURE, ShardScores, prefixed
+
+NO_ROWS = pa.table({})
+FINGERPRINT, FINGERPRINTED_VALUES = "fingerprint", 16
+
+
+@dataclass(frozen=True)
+class Started:
+    """On a GPU, the logits may still be on their way."""
+
+    rows: Rows
+    logits: dict[str, torch.Tensor]
+
+
+class BatchScorer:
+    def __init__(self, scorer: Scorer, keep: tuple[str, ...]) -> None:
+        self._scorer, self._spec, self._keep = scorer, scorer.spec, keep
+
+    @property
+    def on_gpu(self) -> bool:
+        return self._scorer.compute.device.type != "cpu"
+
+    @property
+    def precision(self) -> str:
+        return "fp32" if self._scorer.compute.dtype == torch.float32 else "bf16"
+
+    def start(self, rows: Rows) -> Started:
+        return Started(rows, self._scorer.start(rows))
+
+    def finish(self, batch: Started) -> ShardScores:
+        spec, table, features = self._spec, batch.rows.table, batch.rows.features
+        outputs, finite = self._scorer.finish(batch.rows, batch.logits)
+        inputs = {name: torch.from_numpy(values) for name, values in spec.inputs.arrays(table).items()}
+        stats = stats_table(feature_stats(spec, features, inputs))
+        wanted = (*spec.columns.key(table.column_names), *self._keep)
+        kept = table.select([name for name in table.column_names if name in wanted])
+        scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, stats))
+        scored = scored.append_column(GROUP, [group_hashes(spec, table)])
+        scored = scored.append_column(FINGERPRINT, [_fingerprints(features)])
+        if finite.all():
+            return ShardScores(scored, NO_ROWS)
+        problems = Problems(len(table))
+        problems.add(~finite, OVERFLOW)
+        return ShardScores(scored.filter(finite), rejected_rows(spec, table, problems))
+
+    def with_content(self, scores: ShardScores) -> ShardScores:
+        """A whole shard's scores as they are saved: the rows' fingerprints give way to one digest of them all."""
+        scored, values = scores.scored, []
+        if scores.rejected:
+            values.append(group_hashes(self._spec, scores.rejected))
+        if scored:
+            values += [scored[GROUP].to_numpy(), scored[FINGERPRINT].to_numpy()]
+            scored = scored.drop_columns(FINGERPRINT)
+        return replace(scores, scored=scored, content=checksum(b"".join(some.tobytes() for some in values)))
+
+
+def _fingerprints(features: torch.Tensor) -> Array:
+    """For each row, a number made from the exact bits of a few of its values. Padding is zero, and adds nothing."""
+    step = max(1, features.shape[-1] // FINGERPRINTED_VALUES)
+    bits = features[..., ::step].float().contiguous().view(torch.int32).flatten(1)
+    return bits.sum(1, dtype=torch.int64).numpy()

@@ -1,0 +1,25 @@
+"""What `score` gives."""
+
+from pipelines.base.display import Block, Facts
+from pipelines.base.result import ModelResult
+from pipelines.drift.results import Drift
+
+
+class ScoreResult(ModelResult):
+    run_id: str
+    scores: str
+    rejected: str
+    rows_in: int
+    rows_scored: int
+    rows_reused: int
+    rows_rejected: int
+    files_passed_over: list[str] | None
+    precision: str
+    published: bool
+    rows_repeated: int
+    bands: dict[str, int]
+    drift: Drift
+
+    def blocks(self) -> list[Block]:
+        shown = {"rejected": self.rejected if self.rows_rejected else None, "drift": self.drift.in_brief()}
+        return [Facts(self.to_dict() | shown)]
