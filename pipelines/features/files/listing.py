@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pyarrow import fs
@@ -16,6 +15,8 @@ from pipelines.features.files.file_kinds import is_tensor_file, names_rows
 from pipelines.storage.location import Location
 from pipelines.storage.shard import partitions
 from pipelines.storage.threads import in_threads
+
+GLOB = re.compile(r"(?P<folder>[^*?\[]*)/(?P<pattern>[^/]*[*?\[].*)")
 
 
 @dataclass
@@ -31,10 +32,13 @@ class Listing:
 
 
 def list_files(roots: Sequence[Location]) -> Listing:
-    listing, matched, has_links = Listing(), [], False
+    listing = Listing()
+    matched = []
+    has_links = False
     tables: dict[Location, str] = {}
     for root in roots:
-        if not (matches := list(_expand(root))):
+        matches = _expand(root)
+        if not matches:
             raise UsageError(f"There is nothing at {root}.", "Check the path.")
         for match in matches:
             place = root.at(match.path)
@@ -59,7 +63,8 @@ def _add(listing: Listing, place: Location, listed: list[fs.FileInfo]) -> None:
     for info in listed:
         if not info.is_file:
             continue
-        if (file := place.at(info.path)).parent.path not in caches:
+        file = place.at(info.path)
+        if file.parent.path not in caches:
             listing.files[file] = info
         elif not DATA_FILE.fullmatch(file.name):
             listing.in_caches.append(file)
@@ -68,7 +73,8 @@ def _add(listing: Listing, place: Location, listed: list[fs.FileInfo]) -> None:
 def _has_links(match: fs.FileInfo, listed: list[fs.FileInfo]) -> bool:
     """Refuses a broken one, as when a disk is not mounted: a listing leaves it out without a word."""
     links = []
-    for folder in (info.path for info in (match, *listed) if not info.is_file):
+    folders = [info.path for info in (match, *listed) if not info.is_file]
+    for folder in folders:
         if folder == match.path or not _is_hidden(Path(folder).name):
             with os.scandir(folder) as entries:
                 links += [Path(entry.path) for entry in entries if entry.is_symlink()]
@@ -110,7 +116,9 @@ def _drop_links(listing: Listing) -> None:
         if place.is_local:
             id_in_name = place.name if is_tensor_file(place) else None
             names_of.setdefault((os.path.realpath(place.path), id_in_name), []).append(place)
-    for names in (names for names in names_of.values() if len(names) > 1):
+    for names in names_of.values():
+        if len(names) == 1:
+            continue
         kept: list[Location] = []
         for name in sorted(names, key=_preference):
             if any(partitions(name).items() <= partitions(other).items() for other in kept):
@@ -122,6 +130,7 @@ def _drop_links(listing: Listing) -> None:
 
 
 def _preference(name: Location) -> tuple[bool, int, bool, str]:
+    """A sort key: first a name with a known suffix, then one with more partitions, then one that is no link."""
     is_link = os.path.realpath(name.path) != name.path
     return not names_rows(name.name), -len(partitions(name)), is_link, name.path
 
@@ -131,26 +140,18 @@ def _is_hidden(folder: str) -> bool:
 
 
 def _in_hidden_folder(path: str, root: str) -> bool:
-    return any(map(_is_hidden, path.removeprefix(root).split("/")[:-1]))
+    folders = path.removeprefix(root).split("/")[:-1]
+    return any(map(_is_hidden, folders))
 
 
-def _expand(pattern: Location) -> Iterator[fs.FileInfo]:
+def _expand(root: Location) -> list[fs.FileInfo]:
     """What a path or glob names. A path that exists is never taken for a glob."""
-    if (info := pattern.info()).type != fs.FileType.NotFound:
-        yield info
-    elif wild := re.fullmatch(r"([^*?\[]*)/([^/]*[*?\[][^/]*)(?:/(.*))?", pattern.path):
-        yield from _matching(pattern.at(wild[1] or "/"), [wild[2], *(wild[3].split("/") if wild[3] else [])])
+    info = root.info()
+    if info.type != fs.FileType.NotFound:
+        return [info]
+    parts = GLOB.fullmatch(root.path)
+    if not parts:
+        return []
+    from pipelines.features.files.globs import glob  # a tenth of a second that plain paths don't need
 
-
-def _matching(folder: Location, steps: list[str]) -> Iterator[fs.FileInfo]:
-    step, *rest = steps
-    if step == "**":
-        yield from _matching(folder, rest or ["*"])
-    for info in folder.entries():
-        hidden = info.base_name[0] in "._" and info.base_name != RECORDS and not info.is_file and step[0] not in "._"
-        if hidden or not fnmatchcase(info.base_name, step):
-            continue
-        if not rest and step != "**":
-            yield info
-        elif not info.is_file:
-            yield from _matching(folder.at(info.path), steps if step == "**" else rest)
+    return glob(root.at(parts["folder"] or "/"), parts["pattern"])
