@@ -15,6 +15,12 @@ def starts_of(lengths: Array) -> Array:
     return starts
 
 
+def edges_of(lengths: Array) -> Array:
+    """Where each row starts, and then where the last one stops."""
+    edges: Array = np.r_[0, lengths.cumsum()]
+    return edges
+
+
 def positions(starts: Array, lengths: Array) -> Array:
     """Every position of the rows that begin at `starts`."""
     every: Array = np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())

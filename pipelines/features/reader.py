@@ -15,8 +15,9 @@ from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.features.arrow_types import plain_table
 from pipelines.features.cache.data_file import CacheFile, Encoding
+from pipelines.features.files.batches import BatchRequest
 from pipelines.features.files.file_kinds import is_tensor_file
-from pipelines.features.files.parquet_source import BatchRequest, ParquetSource
+from pipelines.features.files.parquet_source import ParquetSource
 from pipelines.features.files.tensor_source import TensorSource
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.specs import column_errors
@@ -34,6 +35,15 @@ class CachedRows:
     positions: Array
     table: pa.Table
     inputs_given: Mapping[str, bool]
+
+
+@dataclass(frozen=True)
+class _RawBatch:
+    """Rows of a user's file, under our names but not yet checked."""
+
+    table: pa.Table
+    feature_column: str
+    features: Sequences
 
 
 @dataclass(frozen=True)
@@ -60,55 +70,70 @@ class Reader:
         return self._cached(shard, with_key_checks=False)
 
     def _decoded(self, shard: Shard) -> Iterator[Rows]:
-        for index, (table, column, sequences) in enumerate(self._raw(shard, self.spec.width)):
-            if index == 0 and (shard.rows or (0,))[0] == 0:
-                self._require_width(shard, sequences)
-            if self.options.shape and len(self.options.shape) == 2:
-                sequences = sequences.only_of_length(self.options.shape[0])
-            problems = Problems(len(table))
+        shape = self.options.shape
+        zone = self.options.timezone
+        for index, batch in enumerate(self._raw(shard, self.spec.width)):
+            features = batch.features
+            if index == 0 and shard.first_row == 0:
+                self._require_width(shard, features)
+            if shape and len(shape) == 2:
+                features = features.only_of_length(shape[0])
+            problems = Problems(len(batch.table))
             try:
-                table = checked_keys(self.spec, table, self.options.timezone, problems)
+                table = checked_keys(self.spec, batch.table, zone, problems)
             except AmbiguousDateError:
-                table = checked_keys(self.spec, table, self.options.timezone, problems, self._dates_of(shard.file))
-            yield from decode(self.spec, table, column, sequences, self.dtype, problems)
+                table = checked_keys(self.spec, batch.table, zone, problems, self._dates_of(shard.file))
+            yield from decode(self.spec, table, batch.feature_column, features, self.dtype, problems)
 
     def _dates_of(self, file: Location) -> pa.Array | None:
         """The distinct ones of a whole Parquet file."""
         if is_tensor_file(file):
             return None
         with ParquetSource(Shard(file, "", 0)) as source:
-            name = self.options.our_names(source.names, self.spec.columns.known, file).get(self.spec.columns.date or "")
-            return column_of(source.table([name], (), None), name).unique() if name else None
+            names = self.options.our_names(source.names, self.spec.columns.known, file)
+            name = names.get(self.spec.columns.date or "")
+            if not name:
+                return None
+            return column_of(source.table([name], numbered=(), zone=None), name).unique()
 
     def with_checked_keys(self, cached: pa.Table, problems: Problems) -> pa.Table:
         """A cache of format version 1 may have dates in any spelling. Unless a zone is stated, they keep it."""
         with suppress(AmbiguousDateError):
-            settled = checked_keys(self.spec, cached, self.options.timezone, problems)
-            return settled if self.options.timezone else cached
+            checked = checked_keys(self.spec, cached, self.options.timezone, problems)
+            return checked if self.options.timezone else cached
         return cached
 
     def width_of(self, shard: Shard) -> int | None:
         """The commonest width among the first rows of a shard that is not in a cache."""
         with column_errors(shard.file), closing(self._raw(shard, None)) as batches:
-            return next((sequences.width for _, _, sequences in batches if sequences.lengths.any()), None)
+            for batch in batches:
+                if batch.features.lengths.any():
+                    return batch.features.width
+        return None
 
     def _require_width(self, shard: Shard, first: Sequences) -> None:
-        fits = first.width == self.spec.width and first.lengths.any()
-        if not fits and (found := self.width_of(shard)) not in (None, self.spec.width):
+        if first.width == self.spec.width and first.lengths.any():
+            return
+        found = self.width_of(shard)
+        if found not in (None, self.spec.width):
             raise DataError(
                 f"{shard.file} has features {found} wide; expected {self.spec.width}.",
                 "They may come from another backbone than the model's or the cache's.",
             )
 
     def _needed(self, name: str) -> bool:
-        spec = self.spec
-        ours = (spec.columns.id, spec.columns.date, spec.columns.group, *spec.columns.inputs)
-        return name not in spec.columns.features and (self.wanted is None or name in self.wanted or name in ours)
+        columns = self.spec.columns
+        if name in columns.features:
+            return False
+        if self.wanted is None or name in self.wanted:
+            return True
+        return name in (columns.id, columns.date, columns.group, *columns.inputs)
 
     def _cached(self, shard: Shard, with_key_checks: bool) -> Iterator[Rows]:
         with CacheFile(shard.file, shard) as file:
             for rows in self.without_features(file, shard):
-                problems, lengths = Problems(len(rows.table)), self.spec.inputs.frame_counts(rows.table)
+                problems = Problems(len(rows.table))
+                lengths = self.spec.inputs.frame_counts(rows.table)
                 table = self.with_checked_keys(rows.table, problems) if with_key_checks else rows.table
                 vectors = as_vectors(file.features(rows.group, rows.positions, lengths), file.encoding)
                 yield from prepared_batches(self.spec, table, Sequences(vectors, lengths), rows.inputs_given, problems)
@@ -116,44 +141,58 @@ class Reader:
     def without_features(self, file: CacheFile, shard: Shard) -> Iterator[CachedRows]:
         names = self.options.feature_names(file.small_columns, self.spec, file.file, cached=True)
         names = {ours: theirs for ours, theirs in names.items() if self._needed(ours)}
-        for group, start, stop in file.groups(shard):
-            stored = file.columns(group, list(dict.fromkeys(names.values())))[start:stop]
+        stored_names = list(dict.fromkeys(names.values()))
+        for part in file.groups(shard):
+            stored = file.columns(part.group, stored_names)[part.start : part.stop]
             table = plain_table(pa.table({ours: stored[theirs] for ours, theirs in names.items()}))
             given = self.spec.inputs.evident(table) if file.inputs_given is None else file.inputs_given
-            yield CachedRows(group, np.arange(start, stop), table, given)
+            yield CachedRows(part.group, np.arange(part.start, part.stop), table, given)
 
-    def _raw(self, shard: Shard, width: int | None) -> Generator[tuple[pa.Table, str, Sequences], None, None]:
-        spec, options, file = self.spec, self.options, shard.file
-        first_name = next(iter(spec.columns.features))
-        with _open(shard, options.columns.get(first_name, first_name)) as source:
+    def _raw(self, shard: Shard, width: int | None) -> Generator[_RawBatch, None, None]:
+        file = shard.file
+        id_column = self.spec.columns.id
+        feature_columns = self.spec.columns.features
+        usual_feature = next(iter(feature_columns))
+        with _open(shard, self.options.columns.get(usual_feature, usual_feature)) as source:
             if source.is_empty:
                 return
-            constants = {name: value for name, value in partitions(file).items() if name not in source.names}
+            constants = partition_constants(file, source.names)
             found = [*source.names, *constants]
-            names = options.feature_names(found, spec, file)
-            feature = next((ours for ours in spec.columns.features if names.get(ours) in source.names), None)
+            names = self.options.feature_names(found, self.spec, file)
+            feature = next((ours for ours in feature_columns if names.get(ours) in source.names), None)
             if feature is None:
-                raise _missing(file, " or ".join(spec.columns.features), found)
-            if spec.columns.id not in names and not is_tensor_file(file):
-                raise _missing(file, spec.columns.id, found)
+                raise _missing(file, " or ".join(feature_columns), found)
+            if id_column not in names and not is_tensor_file(file):
+                raise _missing(file, id_column, found)
             needed = {ours: theirs for ours, theirs in names.items() if self._needed(ours)}
-            request = BatchRequest(
-                feature=names[feature],
-                others=[name for name in source.names if name in needed.values()],
-                axes=spec.columns.features[feature],
-                width=options.shape[-1] if options.shape else width,
-                flat=options.shape is not None and spec.columns.features[feature] == 2,
-                numbered=[names[ours] for ours in spec.columns.numbered if ours in names],
-                zone=options.timezone,
-            )
-            for table, sequences in source.batches(request):
-                rows = len(sequences.lengths)
-                columns = under_our_names(table, needed, constants, rows)
-                if spec.columns.id not in columns:
+            others = [name for name in source.names if name in needed.values()]
+            for batch in source.batches(self._request(feature, names, others, width)):
+                rows = len(batch.features.lengths)
+                columns = under_our_names(batch.others, needed, constants, rows)
+                if id_column not in columns:
                     if rows > 1:
-                        raise _missing(file, spec.columns.id, found)
-                    columns = {spec.columns.id: pa.array([file.name.rpartition(".")[0]]), **columns}
-                yield plain_table(pa.table(columns)), feature, sequences
+                        raise _missing(file, id_column, found)
+                    file_stem = file.name.rpartition(".")[0]
+                    columns = {id_column: pa.array([file_stem]), **columns}
+                yield _RawBatch(plain_table(pa.table(columns)), feature, batch.features)
+
+    def _request(self, feature: str, names: Mapping[str, str], others: list[str], width: int | None) -> BatchRequest:
+        shape = self.options.shape
+        axes = self.spec.columns.features[feature]
+        return BatchRequest(
+            feature=names[feature],
+            others=others,
+            axes=axes,
+            width=shape[-1] if shape else width,
+            flat=shape is not None and axes == 2,
+            numbered=[names[ours] for ours in self.spec.columns.numbered if ours in names],
+            zone=self.options.timezone,
+        )
+
+
+def partition_constants(file: Location, stored: Collection[str]) -> dict[str, str | None]:
+    """The columns that the file's folders give it, besides those `stored` in it."""
+    return {name: value for name, value in partitions(file).items() if name not in stored}
 
 
 def under_our_names(
@@ -174,7 +213,7 @@ def _open(shard: Shard, unnamed: str) -> TensorSource | ParquetSource:
 
 
 def column_names(shard: Shard) -> list[str]:
-    """None for a file without rows."""
+    """Empty for a file without rows."""
     if shard.cached:
         with CacheFile(shard.file, shard) as file:
             return file.small_columns

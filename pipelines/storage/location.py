@@ -51,9 +51,11 @@ class Location:
         text = os.fspath(text).removeprefix("file://")
         if not text.strip():
             raise UsageError("A path is empty.", "Check the variables in the command.")
-        if not (uri := URI.fullmatch(text)):
+        uri = URI.fullmatch(text)
+        if not uri:
             return cls(str((base / Path(text).expanduser()).resolve()))
-        scheme, query = uri["scheme"].lower().replace("s3a", "s3"), uri["query"] or ""
+        scheme = uri["scheme"].lower().replace("s3a", "s3")
+        query = uri["query"] or ""
         if re.match(r"[^/:]*:[^@]*@", unquote(uri["path"])):
             raise UsageError(f"A {scheme}:// URI has credentials in it, and paths are logged.", GIVE_CREDENTIALS)
         if has_credentials(query):
@@ -78,15 +80,19 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return self.at(self.path.rpartition("/")[0] or "/")
+        return self.at(_folder_of(self.path) or "/")
 
     @property
     def is_local(self) -> bool:
         return not self.scheme
 
     @property
+    def _bucket(self) -> str:
+        return self.path.partition("/")[0]
+
+    @property
     def filesystem(self) -> fs.FileSystem:
-        return _filesystem(self.scheme, self.path.partition("/")[0], self.query)
+        return _filesystem(self.scheme, self._bucket, self.query)
 
     def info(self) -> fs.FileInfo:
         try:
@@ -113,9 +119,11 @@ class Location:
             return self._listed(recursive)
         found = {info.path: info for info in self._listed(recursive=True)}
         for path in list(found):  # pyarrow lists a folder there only if an object marks it
-            while (path := path.rpartition("/")[0]) not in found and len(path) > len(self.path):
-                found[path] = fs.FileInfo(path, fs.FileType.Directory)
-        return [found[path] for path in sorted(found) if recursive or path.rpartition("/")[0] == self.path]
+            folder = _folder_of(path)
+            while folder not in found and len(folder) > len(self.path):
+                found[folder] = fs.FileInfo(folder, fs.FileType.Directory)
+                folder = _folder_of(folder)
+        return [found[path] for path in sorted(found) if recursive or _folder_of(path) == self.path]
 
     def _listed(self, recursive: bool) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
@@ -215,7 +223,7 @@ class Location:
 
     def _lacks_bucket(self) -> bool:
         try:
-            return not self.at(self.path.partition("/")[0]).exists()
+            return not self.at(self._bucket).exists()
         except OSError:  # rights on some of its objects need not include asking about the bucket
             return False
 
@@ -231,6 +239,10 @@ class Location:
         with suppress(FileNotFoundError):
             if self.exists():  # on GCS, a missing folder is a bare OSError
                 self.filesystem.delete_dir(self.path)
+
+
+def _folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
 def is_remote_failure(error: BaseException) -> bool:

@@ -35,7 +35,8 @@ class RecordFolder:
     """Records that nothing could rebuild. Each has a copy, so losing or damaging one file costs nothing."""
 
     def __init__(self, folder: Location, version: int) -> None:
-        self.folder, self._version = folder, version
+        self.folder = folder
+        self._version = version
 
     def modified(self) -> dict[str, float]:
         """When each record was written, by the storage's clock, in order of name."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,6 +18,19 @@ from pipelines.storage.location import Location, is_remote_failure
 # Opening a file costs about as much as reading this much of one.
 FILE_OVERHEAD_BYTES = 256 << 10
 REWRITE = "Write it again or remove it."
+
+
+class RowRange(NamedTuple):
+    start: int
+    stop: int
+
+
+class GroupSlice(NamedTuple):
+    """Some rows of a Parquet row group, counted from the group's first."""
+
+    group: int
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +49,14 @@ class Shard:
         return digest(self.fingerprint, self.rows, None if self.cached else str(self.file))
 
     @property
+    def row_range(self) -> RowRange | None:
+        return RowRange(*self.rows) if self.rows else None
+
+    @property
+    def first_row(self) -> int:
+        return self.row_range.start if self.row_range else 0
+
+    @property
     def cost(self) -> int:
         return self.size + FILE_OVERHEAD_BYTES
 
@@ -48,14 +70,19 @@ def fingerprint(file: Location, info: fs.FileInfo) -> str:
 
 
 def require_unchanged(shard: Shard) -> None:
-    if not (info := shard.file.info()).is_file or fingerprint(shard.file, info) != shard.fingerprint:
+    info = shard.file.info()
+    if not info.is_file or fingerprint(shard.file, info) != shard.fingerprint:
         raise DataError(f"{shard.file} changed while it was being read.", "Run again once it is complete.")
 
 
 def partitions(file: Location) -> dict[str, str | None]:
     """The columns that `name=value` folders stand for."""
-    pairs = (unquote(folder).partition("=") for folder in file.parent.path.split("/") if "=" in folder)
-    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, _, value in pairs}
+    columns = {}
+    for folder in file.parent.path.split("/"):
+        if "=" in folder:
+            name, _, value = unquote(folder).partition("=")
+            columns[name] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
+    return columns
 
 
 def digest_of(shards: Iterable[Shard]) -> str:
@@ -81,18 +108,22 @@ def read_errors(file: Location, *malformed: type[BaseException], remedy: str = R
     try:
         yield
     except (OSError, pa.ArrowException, *malformed) as error:
-        gone = isinstance(error, FileNotFoundError | PermissionError)
-        if not gone and (getattr(error, "errno", None) or is_remote_failure(error) or isinstance(error, MemoryError)):
+        is_out_of_reach = isinstance(error, FileNotFoundError | PermissionError)
+        is_system_failure = getattr(error, "errno", None) or is_remote_failure(error) or isinstance(error, MemoryError)
+        if is_system_failure and not is_out_of_reach:
             raise
         cause = "it is missing" if isinstance(error, FileNotFoundError) else str(error).strip().partition("\n")[0]
         raise DataError(f"Can't read {file}: {cause}", remedy) from error
 
 
-def overlapping_groups(metadata: pq.FileMetaData, shard: Shard) -> Iterator[tuple[int, int, int]]:
-    """Each row group that holds rows of `shard`: its index, and where those rows start and stop within it."""
-    start, stop = shard.rows or (0, metadata.num_rows)
-    for index in range(metadata.num_row_groups):
-        rows = metadata.row_group(index).num_rows
-        if max(start, 0) < min(stop, rows):
-            yield index, max(start, 0), min(stop, rows)
-        start, stop = start - rows, stop - rows
+def overlapping_groups(metadata: pq.FileMetaData, shard: Shard) -> Iterator[GroupSlice]:
+    """The rows of `shard` in each row group that has any."""
+    wanted = shard.row_range or RowRange(0, metadata.num_rows)
+    rows_before = 0
+    for group in range(metadata.num_row_groups):
+        group_rows = metadata.row_group(group).num_rows
+        start = max(wanted.start - rows_before, 0)
+        stop = min(wanted.stop - rows_before, group_rows)
+        if start < stop:
+            yield GroupSlice(group, start, stop)
+        rows_before += group_rows

@@ -18,6 +18,7 @@ from heads.rows.sequences import Sequences
 from pipelines.base.errors import DataError, UsageError
 from pipelines.features import discovery
 from pipelines.features.files import parquet_source, tensor_files, tensor_source
+from pipelines.features.files.page_headers import HEADER_START_BYTES, lacks_checksum
 from tests.support import as_table, at, clips, customers, read, write
 
 ROWS = clips(12)
@@ -180,6 +181,50 @@ def test_a_failing_checksum_is_noticed(tmp_path):
     file.write_bytes(content)
     with pytest.raises(DataError, match="checksum"):
         read("danger", file)
+
+
+def large_enough_for_polars(file, **options):
+    """Returns the file's bytes, and where those of its features lie."""
+    rows = clips(300, width=64)
+    assert rows["belief_content"].size in parquet_source.POLARS_VALUES
+    write(file, rows, compression="none", use_dictionary=False, **options)
+    chunk = pq.read_metadata(file).row_group(0).column(2)
+    assert chunk.path_in_schema.startswith("belief_content")
+    start = chunk.data_page_offset
+    return bytearray(file.read_bytes()), range(start, start + chunk.total_compressed_size)
+
+
+def test_a_failing_checksum_is_noticed_in_a_file_large_enough_for_polars(tmp_path):
+    file = tmp_path / "a.parquet"
+    content, features = large_enough_for_polars(file, write_page_checksum=True)
+    assert len(read("danger", file)[0]) == 300
+    content[features[len(features) // 2]] ^= 1
+    file.write_bytes(content)
+    with pytest.raises(DataError, match="checksum"):
+        read("danger", file)
+
+
+@pytest.mark.parametrize("garbage", [b"\x00", b"\x1f", b"\x15" + b"\xff" * 40])
+def test_a_garbled_page_header_is_reported_as_damage(tmp_path, garbage):
+    file = tmp_path / "a.parquet"
+    content, features = large_enough_for_polars(file)
+    content[features.start : features.start + len(garbage)] = garbage
+    file.write_bytes(content)
+    with pytest.raises(DataError, match="Can't read"):
+        read("danger", file)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("checksummed", [False, True])
+def test_a_page_header_says_whether_it_has_a_checksum(tmp_path, checksummed, version):
+    options = {"write_page_checksum": checksummed, "data_page_version": version}
+    content, features = large_enough_for_polars(tmp_path / "a.parquet", **options)
+    assert lacks_checksum(bytes(content[features.start :][:HEADER_START_BYTES])) == (not checksummed)
+
+
+@given(st.sampled_from([b"", b"\x15", b"\x15\x00\x15\x02\x15\x02"]), st.binary(max_size=HEADER_START_BYTES))
+def test_no_bytes_crash_the_look_at_a_page_header(start, rest):
+    assert lacks_checksum(start + rest) in (True, False)
 
 
 def test_bad_clips_are_rejected_with_their_reasons(tmp_path):

@@ -21,7 +21,7 @@ from heads.checksums import checksum
 from pipelines.base.errors import require_known_format
 from pipelines.features.cache.record import DataFile
 from pipelines.storage.location import Location
-from pipelines.storage.shard import Shard, overlapping_groups, read_errors
+from pipelines.storage.shard import GroupSlice, Shard, overlapping_groups, read_errors
 
 FORMAT_VERSION = 2
 FOOTER_KEY = "riskheads"
@@ -185,7 +185,7 @@ class CacheFile:
     def __exit__(self, *_: object) -> None:
         self._source.close()
 
-    def groups(self, shard: Shard) -> Iterator[tuple[int, int, int]]:
+    def groups(self, shard: Shard) -> Iterator[GroupSlice]:
         return overlapping_groups(self._parquet.metadata, shard)
 
     def columns(self, group: int | None, names: list[str]) -> pa.Table:
