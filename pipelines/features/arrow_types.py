@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from heads.rows import ColumnError
+from heads.rows.ragged import edges_of
 from heads.rows.sequences import column_of, is_list
 
 MAX_SPARSE_VALUES = 1 << 30
@@ -18,7 +19,8 @@ def plain_table(table: pa.Table) -> pa.Table:
 
 def plain(column: pa.Array) -> pa.Array:
     """Without views, dictionaries, fixed-size lists or extension types, but for UUID."""
-    if column.type == (wanted := _plain_type(column.type)):
+    wanted = _plain_type(column.type)
+    if column.type == wanted:
         return column
     if isinstance(column, pa.ExtensionArray):
         return plain(column.storage)
@@ -35,7 +37,7 @@ def plain(column: pa.Array) -> pa.Array:
 def relisted(lists: pa.Array, values: pa.Array) -> pa.Array:
     """`lists`, with `values` in place of their own."""
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    return pa.LargeListArray.from_arrays(np.r_[0, lengths.cumsum()], values, mask=lists.is_null())
+    return pa.LargeListArray.from_arrays(edges_of(lengths), values, mask=lists.is_null())
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
@@ -43,8 +45,10 @@ def _plain_type(kind: pa.DataType) -> pa.DataType:
         return _plain_type(kind.storage_type)
     if pa.types.is_dictionary(kind):
         return _plain_type(kind.value_type)
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        return pa.large_string() if pa.types.is_string_view(kind) else pa.large_binary()
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
     if is_spark_vector(kind):
         return pa.large_list(pa.float64())
     if is_list(kind) or _is_list_view(kind):
@@ -71,16 +75,20 @@ def _spark_vectors(column: pa.StructArray) -> pa.Array:
     if not is_sparse.true_count:
         return values
     sparse = fields.filter(is_sparse)
-    sizes, indices = sparse["size"].fill_null(0).to_numpy().astype(np.int64), column_of(sparse, "indices")
-    row_of, places = pc.list_parent_indices(indices).to_numpy(), indices.flatten().to_numpy(zero_copy_only=False)
+    sizes = sparse["size"].fill_null(0).to_numpy().astype(np.int64)
+    indices = column_of(sparse, "indices")
+    row_of = pc.list_parent_indices(indices).to_numpy()
+    places = indices.flatten().to_numpy(zero_copy_only=False)
     numbers = values.filter(is_sparse).flatten().to_numpy(zero_copy_only=False)
     if sizes.sum() > MAX_SPARSE_VALUES:
         raise ColumnError("its sparse vectors are too wide to fill in; write them dense")
     if len(numbers) != len(places) or not ((places >= 0) & (places < sizes[row_of])).all():
         raise ColumnError("a sparse vector's indices don't fit its size and values")
-    edges = np.r_[0, sizes.cumsum()]
+    edges = edges_of(sizes)
     filled = np.zeros(edges[-1])
     filled[edges[row_of] + places] = numbers
     flags = is_sparse.to_numpy(zero_copy_only=False)
     both = pa.concat_arrays([values, pa.LargeListArray.from_arrays(edges, filled)])
-    return both.take(np.where(flags, len(values) + flags.cumsum() - 1, np.arange(len(values))))
+    place_if_dense = np.arange(len(values))
+    place_if_sparse = len(values) + flags.cumsum() - 1
+    return both.take(np.where(flags, place_if_sparse, place_if_dense))

@@ -7,6 +7,7 @@ from pipelines.base.errors import DataError
 from pipelines.features.discovery import Data
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
+from pipelines.storage.shard import Shard
 
 
 def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadSpec, str | None]:
@@ -35,7 +36,7 @@ def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadS
         backbone = backbone or layout.backbone
     raw = [shard for shard in data.shards if not shard.cached]
     if spec.width is None:
-        width = next(filter(None, map(Reader(spec, options, ()).width_of, raw)), None)
+        width = _first_width(Reader(spec, options, wanted=()), raw)
         if width is None and options.shape:
             raise DataError(f"No row of {data} has features {options.shape[-1]:,} wide.", "Check --shape.")
         if width is None:
@@ -44,9 +45,16 @@ def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadS
     elif raw:
         if options.shape and options.shape[-1] != spec.width:
             raise DataError(f"--shape makes features {options.shape[-1]:,} wide; expected {spec.width}.", "Check it.")
-        with closing(Reader(spec, options, ()).rows(raw[0])) as batches:
+        with closing(Reader(spec, options, wanted=()).rows(raw[0])) as batches:
             next(batches, None)  # a wrong column or width shows here
     return spec, backbone
+
+
+def _first_width(reader: Reader, shards: list[Shard]) -> int | None:
+    for shard in shards:
+        if width := reader.width_of(shard):
+            return width
+    return None
 
 
 def require_backbone(source: object, found: str | None, expected: str | None) -> None:

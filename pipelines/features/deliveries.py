@@ -33,15 +33,18 @@ class Delivery:
 
 class Deliveries:
     def __init__(self, folder: Location, origin_of: Mapping[Shard, str], use: str) -> None:
-        self._records, self._use = RecordFolder(folder, FORMAT_VERSION), use
+        self._records = RecordFolder(folder, FORMAT_VERSION)
+        self._use = use
         self._shards: dict[str, list[Shard]] = defaultdict(list)
         for shard, origin in origin_of.items():
             self._shards[origin].append(shard)
         written = self._records.modified()
-        known = list(filter(None, in_threads(self._read, sorted(written, key=written.__getitem__))))
+        oldest_first = sorted(written, key=lambda name: written[name])
+        known = [delivery for delivery in in_threads(self._read, oldest_first) if delivery]
         self._here = {one.name: one for one in known if not one.origins.isdisjoint(self._shards)}
         self._prune([one for one in known if one.name not in self._here])
-        if new := self._shards.keys() - {origin for one in self._here.values() for origin in one.origins}:
+        new = self._shards.keys() - _origins_of(self._here.values())
+        if new:
             self._write(new, "unchecked")
 
     def _prune(self, absent: list[Delivery]) -> None:
@@ -75,7 +78,7 @@ class Deliveries:
         return [one for one in self._here.values() if one.state in states]
 
     def _origins(self, *states: State) -> set[str]:
-        return {origin for one in self._in_state(*states) for origin in one.origins}
+        return _origins_of(self._in_state(*states))
 
     def _shards_from(self, origins: Iterable[str]) -> set[Shard]:
         return {shard for origin in origins for shard in self._shards.get(origin, ())}
@@ -104,9 +107,14 @@ class Deliveries:
 
     def record_passed(self, passing: list[Delivery]) -> None:
         """One record takes in the earlier ones, so that a year of nights leaves a few."""
-        failing = {origin for one in self.unsettled() if one not in passing for origin in one.origins}
+        failing = _origins_of(one for one in self.unsettled() if one not in passing)
         passed = self._shards.keys() - failing - self._origins("accepted")
         earlier = self._in_state("passed")
         overlapping = [one for one in earlier if not one.origins <= passed]
-        self._write(passed, "passed", instead_of=[one for one in earlier if one not in overlapping[-ABSENT_KEPT:]])
+        kept = overlapping[-ABSENT_KEPT:]
+        self._write(passed, "passed", instead_of=[one for one in earlier if one not in kept])
         self.release(passing)
+
+
+def _origins_of(deliveries: Iterable[Delivery]) -> set[str]:
+    return {origin for delivery in deliveries for origin in delivery.origins}

@@ -250,5 +250,10 @@ def is_remote_failure(error: BaseException) -> bool:
     return "AWS Error" in str(error) or "google::cloud" in str(error)
 
 
+def modified_at(info: fs.FileInfo) -> float:
+    """In seconds, by the storage's clock."""
+    return float(info.mtime_ns / 1e9)
+
+
 def age(info: fs.FileInfo, now: float) -> float:
-    return float(now - info.mtime_ns / 1e9)
+    return now - modified_at(info)

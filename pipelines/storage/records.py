@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from heads.checksums import DamagedError, UnknownFormatError, checksum, decode_record, encode_record
-from pipelines.storage.location import Location
+from pipelines.storage.location import Location, modified_at
 
 COPY = ".copy"
 CHECKSUM_BYTES = 32
@@ -40,7 +40,7 @@ class RecordFolder:
 
     def modified(self) -> dict[str, float]:
         """When each record was written, by the storage's clock, in order of name."""
-        return {name.removesuffix(COPY): info.mtime_ns / 1e9 for name, info in self.folder.files().items()}
+        return {name.removesuffix(COPY): modified_at(info) for name, info in self.folder.files().items()}
 
     def write(self, name: str, record: dict[str, Any]) -> None:
         content = encode_record(record, self._version)

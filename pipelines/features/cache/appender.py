@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Collection
-from dataclasses import asdict, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,10 @@ import torch
 import xxhash
 
 from heads.rows import Array, Rows
-from heads.rows.ragged import is_uniform, real_frames
+from heads.rows.ragged import edges_of, is_uniform, real_frames
 from heads.spec import HeadSpec
 from pipelines.features.cache.catalog import Cache
-from pipelines.features.cache.data_file import RAGGED, CacheFileWriter, Encoding
+from pipelines.features.cache.data_file import RAGGED, CacheFileWriter, Encoding, FileFormat
 from pipelines.features.cache.record import Layout, Record, Source, Span
 from pipelines.features.rejects import to_parquet
 
@@ -35,7 +35,8 @@ def unpadded_bytes(rows: Rows) -> Array:
 class CacheAppender:
     def __init__(self, cache: Cache, spec: HeadSpec, backbone: str | None) -> None:
         self.record = Record()
-        self._cache, self._layout = cache, layout_of(spec, backbone)
+        self._cache = cache
+        self._layout = layout_of(spec, backbone)
         self._column = spec.columns.cached_feature
         self._open: CacheFileWriter | None = None
 
@@ -68,7 +69,7 @@ class CacheAppender:
             content.update(to_parquet(small.select(list(incidental))))
         encoding = self._encoding(rows)
         table = small.append_column(self._column, _as_column(raw, rows, encoding))
-        file = self._file_for(table.schema, encoding, asdict(self._layout) | {"inputs_given": dict(rows.inputs_given)})
+        file = self._file_for(FileFormat(table.schema, encoding, self._layout, dict(rows.inputs_given)))
         span = Span(file.file.name, file.rows, file.rows + len(table))
         self.record.sources[source] = self.record.sources[source].extended(without_incidental, [span])
         file.write(table, content.hexdigest())
@@ -79,23 +80,17 @@ class CacheAppender:
         encoding = Encoding(self._column, str(features.dtype).removeprefix("torch."), tuple(features.shape[1:]))
         if rows.lengths is None:
             return encoding
-        differs = self._open and self._open.encoding.shape != encoding.shape
-        return (
-            replace(encoding, shape=(RAGGED, features.shape[2]))
-            if differs or not is_uniform(rows.lengths)
-            else encoding
-        )
+        shape_changed = self._open and self._open.format.encoding.shape != encoding.shape
+        if shape_changed or not is_uniform(rows.lengths):
+            return replace(encoding, shape=(RAGGED, features.shape[2]))
+        return encoding
 
-    def _file_for(self, schema: pa.Schema, encoding: Encoding, footer: dict[str, Any]) -> CacheFileWriter:
-        file = self._open
-        if (
-            not file
-            or (file.encoding, file.schema, file.footer) != (encoding, schema, footer)
-            or file.bytes >= FILE_BYTES
-        ):
-            self._finish_file()
-            file = self._open = CacheFileWriter(self._cache.new_file(), schema, encoding, footer)
-        return file
+    def _file_for(self, file_format: FileFormat) -> CacheFileWriter:
+        if self._open and self._open.format == file_format and self._open.bytes < FILE_BYTES:
+            return self._open
+        self._finish_file()
+        self._open = CacheFileWriter(self._cache.new_file(), file_format)
+        return self._open
 
     def _finish_file(self) -> None:
         if file := self._open:
@@ -107,5 +102,5 @@ def _as_column(raw: Array, rows: Rows, encoding: Encoding) -> pa.Array:
     count = len(rows.table)
     if rows.lengths is None or encoding.shape[0] != RAGGED:
         return pa.Array.from_buffers(pa.binary(len(raw) // count), count, [None, pa.py_buffer(raw)])
-    edges = np.r_[0, rows.lengths.cumsum()].astype(np.int64) * encoding.vector_bytes
+    edges = edges_of(rows.lengths).astype(np.int64) * encoding.vector_bytes
     return pa.Array.from_buffers(pa.large_binary(), count, [None, pa.py_buffer(edges), pa.py_buffer(raw)])

@@ -8,17 +8,17 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from itertools import groupby
 
 from heads.checksums import VERSION, DamagedError, UnknownFormatError, decode_record, encode_record
 from pipelines.base.errors import DataError, RiskheadsError, UsageError
 from pipelines.features.cache.data_file import FORMAT_VERSION
-from pipelines.features.cache.record import Layout, Record, Span, merged
-from pipelines.storage.location import DAY, STAGED_NAME, Location, age
+from pipelines.features.cache.record import Layout, Record, Span, merged, spans_of
+from pipelines.storage.location import DAY, STAGED_NAME, Location, age, modified_at
 from pipelines.storage.locks import exclusive
 from pipelines.storage.records import RecordFolder
-from pipelines.storage.shard import Shard
+from pipelines.storage.shard import RowRange, Shard
 from pipelines.storage.threads import in_threads
 
 RECORDS = "_riskheads"
@@ -28,6 +28,12 @@ COMMIT_NAME = re.compile(r"(\d{20})-\w+\.json")
 GRACE_SECONDS = 3 * DAY
 
 
+@dataclass(frozen=True)
+class _Commit:
+    layout: Layout
+    record: Record
+
+
 class Cache:
     def __init__(self, root: Location) -> None:
         self.root = root
@@ -35,7 +41,7 @@ class Cache:
         self._commits = RecordFolder(root / RECORDS / "commits", FORMAT_VERSION)
         self.deliveries = root / RECORDS / "deliveries"
         self._header = root / RECORDS / "layout.json"
-        self._read_so_far: dict[str, tuple[Layout, Record]] = {}  # records never change
+        self._read_so_far: dict[str, _Commit] = {}  # records never change
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Location]]:
         return Cache, (self.root,)  # a worker needs none of the records
@@ -48,10 +54,9 @@ class Cache:
         marker = self.root / RECORDS / "README"
         if marker.exists():
             return
-        visible = (
-            (entry.base_name for entry in self.root.entries()) if not self.root.info().is_file else [self.root.name]
-        )
-        if strays := [name for name in visible if name[0] not in "._" and not DATA_FILE.fullmatch(name)]:
+        held = [self.root.name] if self.root.info().is_file else [entry.base_name for entry in self.root.entries()]
+        strays = [name for name in held if name[0] not in "._" and not DATA_FILE.fullmatch(name)]
+        if strays:
             raise UsageError(f"{self.root} is not a cache, and holds {strays[0]}.", "Use a new or empty folder.")
         marker.write(b"riskheads keeps the records of this cache here. Without them it has no rows.\n")
 
@@ -66,7 +71,10 @@ class Cache:
         return self._layout_in_header() or self._layout_of(self._names())
 
     def _layout_of(self, names: list[str]) -> Layout | None:
-        return next((found[0] for name in names if (found := self._read(name))), None)
+        for name in names:
+            if commit := self._read(name):
+                return commit.layout
+        return None
 
     def require(self, layout: Layout) -> None:
         self._require_same(self.layout(), layout)
@@ -79,9 +87,11 @@ class Cache:
             )
 
     def commit(self, layout: Layout, record: Record) -> None:
-        names, in_header = self._names(), self._layout_in_header()
+        names = self._names()
+        in_header = self._layout_in_header()
         self._require_same(self._layout_of(names), layout)
-        if not all(in_threads(Location.exists, (self.root / name for name in record.files))):
+        data_files = [self.root / name for name in record.files]
+        if not all(in_threads(Location.exists, data_files)):
             raise RiskheadsError(f"Files written to {self.root} were deleted before the commit.", "Write them again.")
         number = int(names[-1].partition("-")[0]) + 1 if names else 1
         name = f"{number:020d}-{uuid.uuid4().hex[:8]}.json"
@@ -90,14 +100,16 @@ class Cache:
             self._withdraw_if_rivalled(name, layout)
         if in_header != layout:
             self._header.write(encode_record({"layout": asdict(layout)}, FORMAT_VERSION))
-        self._sweep_if_due((self._commits.folder / name).info().mtime_ns / 1e9)
+        committed_at = modified_at((self._commits.folder / name).info())
+        self._sweep_if_due(committed_at)
 
     def _withdraw_if_rivalled(self, name: str, layout: Layout) -> None:
         """Two different jobs may begin one cache at once."""
         for other in self._names():
-            if (found := self._read(other)) and found[0] != layout:
+            rival = self._read(other)
+            if rival and rival.layout != layout:
                 self._commits.delete(name)
-                self._require_same(found[0], layout)
+                self._require_same(rival.layout, layout)
 
     def _layout_in_header(self) -> Layout | None:
         """It only saves listing the records, so one that is damaged, or has no checksum, is ignored."""
@@ -115,37 +127,40 @@ class Cache:
     def _names(self) -> list[str]:
         return [name for name in self._commits.modified() if COMMIT_NAME.fullmatch(name)]
 
-    def _read(self, name: str) -> tuple[Layout, Record] | None:
+    def _read(self, name: str) -> _Commit | None:
         """None if it has just been collected."""
         if name in self._read_so_far:
             return self._read_so_far[name]
         try:
-            if not (stored := self._commits.read(name)):
+            stored = self._commits.read(name)
+            if not stored:
                 return None
-            layout, record = Layout(**stored["layout"]), Record.from_json(stored, name)
+            commit = _Commit(Layout(**stored["layout"]), Record.from_json(stored, name))
             if stored[VERSION] == 1:
-                record.require_whole_files()
+                commit.record.require_whole_files()
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            upgrade = "Upgrade riskheads, if a later release wrote it. " * isinstance(error, UnknownFormatError)
-            raise DataError(
-                f"Can't read the commit record {self._commits.folder / name}: {error}.",
-                f"{upgrade}If it is damaged, restore it from a backup, or import the sources into a new cache.",
-            ) from error
-        self._read_so_far[name] = layout, record
-        return layout, record
+            remedy = "If it is damaged, restore it from a backup, or import the sources into a new cache."
+            if isinstance(error, UnknownFormatError):
+                remedy = f"Upgrade riskheads, if a later release wrote it. {remedy}"
+            raise DataError(f"Can't read the commit record {self._commits.folder / name}: {error}.", remedy) from error
+        self._read_so_far[name] = commit
+        return commit
 
     def _records(self) -> dict[str, Record]:
         """Oldest first."""
-        names, records, first = self._names(), {}, None
-        for name, found in zip(names, in_threads(self._read, names), strict=True):
-            if not found:
+        names = self._names()
+        records = {}
+        first_layout = None
+        for name, commit in zip(names, in_threads(self._read, names), strict=True):
+            if not commit:
                 continue
-            layout, records[name] = found
-            if layout != (first := first or layout):
+            first_layout = first_layout or commit.layout
+            if commit.layout != first_layout:
                 raise DataError(
-                    f"{self._commits.folder / name} adds {layout} to a cache of {first}.",
+                    f"{self._commits.folder / name} adds {commit.layout} to a cache of {first_layout}.",
                     "Import the sources into a new cache, with one backbone and one set of options.",
                 )
+            records[name] = commit.record
         return records
 
     def live(self) -> Record:
@@ -155,45 +170,56 @@ class Cache:
         """A source that has lost a data file counts as never imported, so that importing it repairs the cache."""
         live = self.live()
         lost = live.files.keys() - self.root.files().keys()
-        whole = {name: one for name, one in live.sources.items() if lost.isdisjoint(span.file for span in one.spans)}
+        whole = {}
+        for name, source in live.sources.items():
+            if not any(span.file in lost for span in source.spans):
+                whole[name] = source
         return Record.replayed([Record(live.files, whole)])
 
     def shards(self) -> list[Shard]:
         """The live rows, in an order that doesn't depend on when they were added."""
         live = self.live()
-        by_arrival = groupby(live.distinct_sources().values(), lambda source: source.arrival)
-        return [
-            self.shard(live, span, arrival)
-            for arrival, sources in by_arrival
-            for span in merged(span for source in sources for span in source.spans)
-        ]
+        shards = []
+        for arrival, sources in groupby(live.distinct_sources().values(), lambda source: source.arrival):
+            for span in merged(spans_of(sources)):
+                shards.append(self.shard(live, span, arrival))
+        return shards
 
     def shard(self, record: Record, span: Span, arrival: str = "") -> Shard:
         file = record.files[span.file]
         size = file.bytes * (span.stop - span.start) // file.rows
-        return Shard(self.root / span.file, file.digest, size, (span.start, span.stop), True, file.checksum, arrival)
+        rows = RowRange(span.start, span.stop)
+        return Shard(
+            self.root / span.file, file.digest, size, rows, cached=True, checksum=file.checksum, arrival=arrival
+        )
 
     def now(self) -> float:
         """By the storage's clock, which dates its files. This machine's may be days off."""
         clock = self.root / RECORDS / "clock"
         clock.write(b"\n")
-        return float(clock.info().mtime_ns / 1e9)
+        return modified_at(clock.info())
 
     def _sweep_if_due(self, now: float) -> None:
         swept = self.root / RECORDS / "swept"
-        if not (info := swept.info()).is_file or age(info, now) > DAY:  # it reads every record, so once a day
+        info = swept.info()
+        if not info.is_file or age(info, now) > DAY:  # it reads every record, so once a day
             swept.write(b"\n")
             with suppress(DataError):  # the commit is made, and readers will report a damaged record
                 self.collect_garbage(now)
 
     def collect_garbage(self, now: float) -> None:
         """Delete our own files that have been of no use for GRACE_SECONDS. `now` is by the storage's clock."""
-        written, records = self._commits.modified(), self._records()
-        settled = {name: one for name, one in records.items() if written.get(name, now) < now - GRACE_SECONDS}
-        winners = {source: name for name, record in settled.items() for source in record.sources}
-        needed = set(Record.replayed(settled.values()).files)
-        needed.update(file for name, record in records.items() if name not in settled for file in record.files)
-        for name in settled.keys() - set(winners.values()):
+        written = self._commits.modified()
+        records = self._records()
+        old = {name: record for name, record in records.items() if written.get(name, now) < now - GRACE_SECONDS}
+        needed = set(Record.replayed(old.values()).files)
+        latest_for_source: dict[str, str] = {}
+        for name, record in records.items():
+            if name in old:
+                latest_for_source |= dict.fromkeys(record.sources, name)
+            else:
+                needed.update(record.files)
+        for name in old.keys() - set(latest_for_source.values()):
             self._commits.delete(name)
         ours = [
             info

@@ -7,8 +7,8 @@ import base64
 import json
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from heads.checksums import checksum
 from pipelines.base.errors import require_known_format
-from pipelines.features.cache.record import DataFile
+from pipelines.features.cache.record import DataFile, Layout
 from pipelines.storage.location import Location
 from pipelines.storage.shard import GroupSlice, Shard, overlapping_groups, read_errors
 
@@ -29,6 +29,7 @@ ROW_GROUP_BYTES = 16 << 20
 PAGE_BYTES = 1 << 20
 ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
 RAGGED = -1
+TYPICAL_RAGGED_LENGTH = 8
 Bytes = NDArray[np.uint8]
 Counts = NDArray[Any]
 
@@ -45,15 +46,68 @@ class Encoding:
     def vector_bytes(self) -> int:
         return self.shape[-1] * ITEM_BYTES[self.dtype]
 
+    @property
+    def typical_row_bytes(self) -> int:
+        """Exact, unless the rows are ragged."""
+        if len(self.shape) == 1:
+            return self.vector_bytes
+        length = TYPICAL_RAGGED_LENGTH if self.shape[0] == RAGGED else self.shape[0]
+        return length * self.vector_bytes
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """What all the rows of one file have in common."""
+
+    schema: pa.Schema
+    encoding: Encoding
+    layout: Layout
+    inputs_given: dict[str, bool]
+
+    def to_json(self) -> dict[str, Any]:
+        """The part of the footer that is known before any row is."""
+        return {
+            **asdict(self.layout),
+            "inputs_given": self.inputs_given,
+            **asdict(self.encoding),
+            "format_version": FORMAT_VERSION,
+        }
+
+
+@dataclass(frozen=True)
+class _Footer:
+    """What a reader needs of the JSON under FOOTER_KEY."""
+
+    format_version: int
+    encoding: Encoding
+    inputs_given: dict[str, bool] | None
+    digest: str | None
+    row_group_hashes: list[str]
+
+    @classmethod
+    def of(cls, metadata: pq.FileMetaData) -> Self:
+        stored = json.loads(metadata.metadata[FOOTER_KEY.encode()])
+        return cls(
+            encoding=Encoding(stored["column"], stored["dtype"], tuple(stored["shape"])),
+            inputs_given=stored.get("inputs_given"),
+            row_group_hashes=stored["row_group_hashes"],
+            digest=stored.get("digest"),
+            format_version=stored["format_version"],
+        )
+
 
 class CacheFileWriter:
     """The file appears at `finish`; leaving `cleanup` before that leaves nothing behind."""
 
-    def __init__(self, file: Location, schema: pa.Schema, encoding: Encoding, footer: dict[str, Any]) -> None:
-        self.file, self.schema, self.encoding, self.footer = file, schema, encoding, footer
-        self.rows = self.bytes = 0
-        self._described = footer | vars(encoding) | {"format_version": FORMAT_VERSION}
-        self._digest = xxhash.xxh3_128(json.dumps([self._described, str(schema)], sort_keys=True).encode())
+    def __init__(self, file: Location, file_format: FileFormat) -> None:
+        schema = file_format.schema
+        encoding = file_format.encoding
+        self.file = file
+        self.format = file_format
+        self.rows = 0
+        self.bytes = 0
+        self._column = encoding.column
+        self._digest = xxhash.xxh3_128(json.dumps([file_format.to_json(), str(schema)], sort_keys=True).encode())
         self._waiting: list[pa.Table] = []
         self._bytes_written = 0
         self._group_hashes: list[str] = []
@@ -68,25 +122,26 @@ class CacheFileWriter:
                 use_dictionary=small,
                 write_statistics=small,
                 write_page_checksum=True,
-                write_batch_size=max(1, PAGE_BYTES // (encoding.vector_bytes * _typical_length(encoding))),
+                write_batch_size=max(1, PAGE_BYTES // encoding.typical_row_bytes),
             )
         )
 
     def write(self, table: pa.Table, content_digest: str) -> None:
         self._digest.update(content_digest.encode())
         self.rows += len(table)
-        self.bytes += pc.sum(pc.binary_length(table[self.encoding.column])).as_py()
+        self.bytes += pc.sum(pc.binary_length(table[self._column])).as_py()
         self._waiting.append(table)
         while self.bytes - self._bytes_written >= ROW_GROUP_BYTES:
             self._write_group()
 
     def _write_group(self) -> None:
         waiting = pa.concat_tables(self._waiting)
-        ends = pc.binary_length(waiting[self.encoding.column]).to_numpy().cumsum(dtype=np.int64)
+        ends = pc.binary_length(waiting[self._column]).to_numpy().cumsum(dtype=np.int64)
         rows = max(1, int(ends.searchsorted(ROW_GROUP_BYTES, "right")))
-        group, self._waiting = waiting[:rows], [waiting[rows:]]
+        group = waiting[:rows]
+        self._waiting = [waiting[rows:]]
         self._bytes_written += int(ends[rows - 1])
-        self._group_hashes.append(_hash(group[self.encoding.column]))
+        self._group_hashes.append(_hash(group[self._column]))
         self._writer.write_table(group)
 
     def finish(self) -> DataFile:
@@ -95,7 +150,7 @@ class CacheFileWriter:
             if self.bytes > self._bytes_written:
                 self._write_group()
             content = self._digest.hexdigest()
-            footer = self._described | {"digest": content, "row_group_hashes": self._group_hashes}
+            footer = self.format.to_json() | {"digest": content, "row_group_hashes": self._group_hashes}
             self._writer.add_key_value_metadata({FOOTER_KEY: json.dumps(footer)})
             self._writer.close()
             with pa.OSFile(str(self._staged)) as written:
@@ -103,29 +158,34 @@ class CacheFileWriter:
         return DataFile(content, self.rows, self.bytes, sums)
 
 
-def _typical_length(encoding: Encoding) -> int:
-    return 1 if len(encoding.shape) == 1 else 8 if encoding.shape[0] == RAGGED else encoding.shape[0]
+class _BinaryValues(NamedTuple):
+    content: Bytes  # the values end to end
+    edges: Counts  # where each starts, and the last stops
 
 
-def _bytes_and_edges(column: pa.Array) -> tuple[Bytes, Counts]:
-    """The values end to end, with no copy, and where each starts and the last stops."""
+def _binary_values(column: pa.Array) -> _BinaryValues:
+    """Without a copy."""
     if pa.types.is_fixed_size_binary(column.type):
         edges = np.arange(column.offset, column.offset + len(column) + 1) * column.type.byte_width
     else:
         edges = np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
-    return np.frombuffer(column.buffers()[-1], np.uint8)[edges[0] : edges[-1]], edges - edges[0]
+    whole_buffer = np.frombuffer(column.buffers()[-1], np.uint8)
+    return _BinaryValues(whole_buffer[edges[0] : edges[-1]], edges - edges[0])
 
 
 def _hash(features: pa.ChunkedArray) -> str:
     running = xxhash.xxh3_64()
-    for chunk in filter(len, features.chunks):
-        running.update(_bytes_and_edges(chunk)[0].data)
+    for chunk in features.chunks:
+        if len(chunk):
+            running.update(_binary_values(chunk).content.data)
     return running.hexdigest()
 
 
 def _footer_checksum(file: pa.NativeFile) -> str:
+    """A Parquet file ends in its footer, four bytes for the footer's length, and four for a magic number."""
     size = file.size()
-    length = min(size, 8 + int.from_bytes(file.read_at(4, max(0, size - 8)), "little"))
+    stated_length = int.from_bytes(file.read_at(4, max(0, size - 8)), "little")
+    length = min(size, stated_length + 8)
     return checksum(file.read_at(length, size - length))
 
 
@@ -133,7 +193,8 @@ def _small_columns_checksum(file: pa.NativeFile, metadata: pq.FileMetaData) -> s
     """With their page headers, which Parquet's own checksums leave out. The features are the last column."""
     running = xxhash.xxh3_128()
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        first, features = group.column(0), group.column(group.num_columns - 1)
+        first = group.column(0)
+        features = group.column(group.num_columns - 1)
         start = first.dictionary_page_offset or first.data_page_offset
         running.update(file.read_at(features.data_page_offset - start, start))
     return running.hexdigest()
@@ -142,7 +203,8 @@ def _small_columns_checksum(file: pa.NativeFile, metadata: pq.FileMetaData) -> s
 class CacheFile:
     def __init__(self, file: Location, shard: Shard | None = None) -> None:
         """Given a `shard` of it, the file is checked against what its record says. Features are checked in any case."""
-        self.file, expected = file, shard.checksum if shard else None
+        self.file = file
+        expected = shard.checksum if shard else None
         with self._read_errors():
             self._source = file.mapped()
             if expected and not expected.startswith(_footer_checksum(self._source)):
@@ -150,25 +212,27 @@ class CacheFile:
             self._parquet = pq.ParquetFile(self._source, page_checksum_verification=True, pre_buffer=not file.is_local)
             if expected and not expected.endswith(_small_columns_checksum(self._source, self._parquet.metadata)):
                 raise ValueError("its keys or labels fail their checksum")
-            footer = json.loads(self._parquet.metadata.metadata[FOOTER_KEY.encode()])
-            self.encoding = Encoding(footer["column"], footer["dtype"], tuple(footer["shape"]))
-            self.inputs_given: dict[str, bool] | None = footer.get("inputs_given")
-            self._hashes = footer["row_group_hashes"]
+            self._footer = _Footer.of(self._parquet.metadata)
+            self.encoding = self._footer.encoding
+            self.inputs_given = self._footer.inputs_given
             if shard and shard.fingerprint and not expected:
-                self._require_consistent(footer, shard)
-        require_known_format(file, footer["format_version"], FORMAT_VERSION)
+                self._require_consistent(shard)
+        require_known_format(file, self._footer.format_version, FORMAT_VERSION)
         self.small_columns = [name for name in self._parquet.schema_arrow.names if name != self.encoding.column]
 
-    def _require_consistent(self, footer: dict[str, Any], shard: Shard) -> None:
+    def _require_consistent(self, shard: Shard) -> None:
         """A footer of version 1 has no checksum, but it says most things twice."""
-        metadata, schema = self._parquet.metadata, self._parquet.schema_arrow
+        metadata = self._parquet.metadata
+        schema = self._parquet.schema_arrow
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata.metadata[b"ARROW:schema"])))
         rows = sum(metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
-        row_bytes = self.encoding.vector_bytes * _typical_length(self.encoding)
+        rows_needed = shard.row_range.stop if shard.row_range else 0
         if (
-            (written.names, rows, footer["digest"]) != (schema.names, metadata.num_rows, shard.fingerprint)
-            or schema.field(self.encoding.column).type != pa.binary(row_bytes)
-            or rows < (shard.rows or (0, 0))[1]
+            written.names != schema.names
+            or rows != metadata.num_rows
+            or rows < rows_needed
+            or self._footer.digest != shard.fingerprint
+            or schema.field(self.encoding.column).type != pa.binary(self.encoding.typical_row_bytes)
         ):
             raise ValueError("its footer contradicts itself or its record")
 
@@ -206,14 +270,17 @@ class CacheFile:
         with self._read_errors():
             unverified = pq.ParquetFile(self._source, metadata=self._parquet.metadata, pre_buffer=False)
             column = unverified.read_row_group(group, [self.encoding.column], use_threads=False)[0]
-            if _hash(column) != self._hashes[group]:
+            if _hash(column) != self._footer.row_group_hashes[group]:
                 raise ValueError(f"the features in row group {group} fail their checksum")
-            content, edges = _bytes_and_edges(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
-            starts, stops = edges[rows], edges[rows] + lengths * self.encoding.vector_bytes
+            content, edges = _binary_values(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
+            starts = edges[rows]
+            stops = starts + lengths * self.encoding.vector_bytes
             if (stops > edges[rows + 1]).any():
                 raise ValueError(f"the features in row group {group} are shorter than their masks")
-        if (starts[1:] == stops[:-1]).all():
+        are_adjacent = (starts[1:] == stops[:-1]).all()
+        if are_adjacent:
             return content[starts[0] : stops[-1]]
-        if (stops - starts == edges[1]).all() and self.encoding.shape[0] != RAGGED:
-            return content.reshape(-1, edges[1])[rows].ravel()
+        row_bytes = edges[1]
+        if self.encoding.shape[0] != RAGGED and (stops - starts == row_bytes).all():
+            return content.reshape(-1, row_bytes)[rows].ravel()
         return np.concatenate([content[start:stop] for start, stop in zip(starts, stops, strict=True)])

@@ -64,10 +64,14 @@ class Source:
         return replace(self, content=f"{total:032x}", spans=tuple(merged([*self.spans, *spans])))
 
 
+def spans_of(sources: Iterable[Source]) -> list[Span]:
+    return [span for source in sources for span in source.spans]
+
+
 def merged(spans: Iterable[Span]) -> list[Span]:
     runs: list[Span] = []
     for span in spans:
-        if runs and (runs[-1].file, runs[-1].stop) == (span.file, span.start):
+        if runs and runs[-1].file == span.file and runs[-1].stop == span.start:
             runs[-1] = runs[-1]._replace(stop=span.stop)
         else:
             runs.append(span)
@@ -98,11 +102,15 @@ class Record:
         for record in records:
             files |= record.files
             sources |= record.sources
-        return cls({span.file: files[span.file] for source in sources.values() for span in source.spans}, sources)
+        files_in_use = {span.file: files[span.file] for span in spans_of(sources.values())}
+        return cls(files_in_use, sources)
 
     def distinct_sources(self) -> dict[str, Source]:
         """Those with rows, by name. Of sources with the very same rows, the first counts."""
-        first = {source.content: name for name, source in reversed(self.sources.items()) if source.spans}
+        first: dict[str, str] = {}
+        for name, source in self.sources.items():
+            if source.spans:
+                first.setdefault(source.content, name)
         return {name: self.sources[name] for name in sorted(first.values())}
 
     @property
@@ -120,11 +128,13 @@ class Record:
         sources = {}
         for name, entry in stored["sources"].items():
             spans = tuple(Span(*span) for span in entry["spans"])
-            sources[name] = Source(**entry | {"spans": spans, "arrival": entry.get("arrival") or commit})
-        return cls({name: DataFile(**entry) for name, entry in stored["files"].items()}, sources)
+            arrival = entry.get("arrival") or commit
+            sources[name] = Source(**entry | {"spans": spans, "arrival": arrival})
+        files = {name: DataFile(**entry) for name, entry in stored["files"].items()}
+        return cls(files, sources)
 
     def require_whole_files(self) -> None:
         """A record of version 1 has no checksum, but its spans cover each of its files exactly."""
-        spans = merged(sorted(span for source in self.sources.values() for span in source.spans))
+        spans = merged(sorted(spans_of(self.sources.values())))
         if spans != sorted(Span(name, 0, file.rows) for name, file in self.files.items()):
             raise DamagedError("its spans don't cover its files")

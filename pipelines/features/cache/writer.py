@@ -9,7 +9,7 @@ import torch
 import xxhash
 
 from heads.decoding import decode
-from heads.rows import REASON, Problems
+from heads.rows import REASON, Problems, Rows
 from heads.rows.conversion import feature_sequences, is_one_value, to_column
 from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, UsageError
@@ -45,13 +45,18 @@ class CacheWriter:
         **head_options: Any,
     ) -> None:
         self.rows_written = 0
-        self._cache, self._backbone = Cache(Location.of(cache)), checked_backbone(backbone)
+        self._cache = Cache(Location.of(cache))
+        self._backbone = checked_backbone(backbone)
         self._source = None if source is None else str(source)
         self._spec = make_spec(head, head_options)
-        self._dtype, self._zone = torch_dtype(dtype), checked_zone(timezone)
+        self._dtype = torch_dtype(dtype)
+        self._zone = checked_zone(timezone)
         self._appender: CacheAppender | None = None
-        self._closed = self._had_rows = False
-        self._rows_digests = xxhash.xxh3_128(), xxhash.xxh3_128()  # of keys and of features, however they are batched
+        self._closed = False
+        self._had_rows = False
+        # Kept apart, so that they don't depend on how the rows are batched.
+        self._keys_digest = xxhash.xxh3_128()
+        self._features_digest = xxhash.xxh3_128()
 
     def __enter__(self) -> Self:
         return self
@@ -60,69 +65,100 @@ class CacheWriter:
         """Add a batch. A column has one entry a row, or is one value for them all; a bad row raises."""
         if self._closed:
             raise UsageError("This CacheWriter is closed.", "Write inside its `with` block.")
-        spec, had_rows, self._had_rows = self._spec, self._had_rows, True  # a call that raises is no empty source
+        spec = self._spec
+        had_rows = self._had_rows
+        self._had_rows = True  # a call that raises is no empty source
         names = ReadOptions().our_names(list(columns), spec.columns.known, "CacheWriter.write")
         columns = {ours: columns[theirs] for ours, theirs in names.items()}
-        name = next((name for name in spec.columns.features if name in columns), None)
-        if name is None or spec.columns.id not in columns:
-            raise UsageError(
-                f"write() needs {spec.columns.id}= and {' or '.join(f'{n}=' for n in spec.columns.features)}."
-            )
-        if single := [key for key in (name, spec.columns.id) if is_one_value(columns[key])]:
-            raise UsageError(f"{single[0]} needs one entry a row.", "Give a list, an array or a tensor.")
-        count = len(columns[name])
-        columns = {key: [values] * count if is_one_value(values) else values for key, values in columns.items()}
-        if len({len(values) for values in columns.values()}) > 1:
-            sizes = ", ".join(f"{key} has {len(values)}" for key, values in columns.items())
-            raise UsageError(f"Every column needs one entry a row, but {sizes}.")
+        feature = self._feature_among(columns)
+        count = len(columns[feature])
+        columns = _one_entry_a_row(columns, count)
         if not count:
             self._had_rows = had_rows
             return
         with column_errors("CacheWriter.write"):
-            sequences = feature_sequences(name, columns[name], spec.columns.features[name])
-            table = pa.table(
-                {key: to_column(key, values) for key, values in columns.items() if key not in spec.columns.features}
-            )
+            sequences = feature_sequences(feature, columns[feature], spec.columns.features[feature])
+            others = [name for name in columns if name not in spec.columns.features]
+            table = pa.table({name: to_column(name, columns[name]) for name in others})
             problems = Problems(count)
             table = checked_keys(spec, plain_table(table), self._zone, problems)
-            batches = list(decode(spec, table, name, sequences, self._dtype, problems))
+            batches = list(decode(spec, table, feature, sequences, self._dtype, problems))
         if rejected := batches[0].rejected:
             first = rejected[:1].to_pylist()[0]
             raise DataError(
                 f"Row {first[spec.columns.id]!r} can't be cached: {first[REASON]}.", "Fix it or leave it out."
             )
-        if self._appender is None:
-            self._spec = spec if spec.width else spec.with_width(sequences.width)
-            self._cache.claim()
-            self._cache.require(layout_of(self._spec, self._backbone))
-            self._appender = CacheAppender(self._cache, self._spec, self._backbone)
-            self._appender.begin(UNNAMED, "")
+        appender = self._appender or self._start(sequences.width)
         if sequences.width != self._spec.width:
             raise DataError(f"This batch is {sequences.width} wide; expected {self._spec.width}.")
         for rows in batches:  # copied, because the caller may reuse its tensor for the next batch
-            self._appender.append(UNNAMED, replace(rows, features=rows.features.clone()))
+            appender.append(UNNAMED, replace(rows, features=rows.features.clone()))
             if not self._source:
-                names_of_rows = stable_hashes(key_text(spec, rows.table), b"") + group_hashes(spec, rows.table)
-                self._rows_digests[0].update(names_of_rows.data)
-                self._rows_digests[1].update(unpadded_bytes(rows).data)
+                self._add_to_digests(rows)
         self.rows_written += len(table)
+
+    def _feature_among(self, columns: dict[str, Any]) -> str:
+        """Requires the features and the ids, each with an entry a row."""
+        id_column = self._spec.columns.id
+        choices = self._spec.columns.features
+        given = [name for name in choices if name in columns]
+        if not given or id_column not in columns:
+            keywords = " or ".join(f"{name}=" for name in choices)
+            raise UsageError(f"write() needs {id_column}= and {keywords}.")
+        feature = given[0]
+        for name in (feature, id_column):
+            if is_one_value(columns[name]):
+                raise UsageError(f"{name} needs one entry a row.", "Give a list, an array or a tensor.")
+        return feature
+
+    def _start(self, width: int) -> CacheAppender:
+        if not self._spec.width:
+            self._spec = self._spec.with_width(width)
+        self._cache.claim()
+        self._cache.require(layout_of(self._spec, self._backbone))
+        self._appender = CacheAppender(self._cache, self._spec, self._backbone)
+        self._appender.begin(UNNAMED, "")
+        return self._appender
+
+    def _add_to_digests(self, rows: Rows) -> None:
+        keys = stable_hashes(key_text(self._spec, rows.table), b"")
+        keys_and_groups = keys + group_hashes(self._spec, rows.table)
+        self._keys_digest.update(keys_and_groups.data)
+        self._features_digest.update(unpadded_bytes(rows).data)
 
     def close(self) -> None:
         """Commit the rows, as the end of a `with` block does."""
         self.__exit__(None)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        appender, was_closed = self._appender, self._closed
-        self._appender, self._closed = None, True
-        if appender is None:
-            if self._source and not (kind or was_closed or self._had_rows) and (layout := self._cache.layout()):
-                self._cache.commit(layout, Record({}, {self._source: Source()}))
+        if self._closed:
             return
-        appender.__exit__(kind)
-        if kind is None:
-            written = appender.record.sources[UNNAMED]
-            record = Record(
-                appender.record.files,
-                {self._source or digest([one.hexdigest() for one in self._rows_digests]): written},
-            )
-            self._cache.commit(layout_of(self._spec, self._backbone), record)
+        self._closed = True
+        appender = self._appender
+        self._appender = None
+        if appender:
+            appender.__exit__(kind)
+        if kind is not None:
+            return
+        if appender:
+            self._commit(appender.record)
+        elif self._source and not self._had_rows:
+            self._commit_empty(self._source)
+
+    def _commit(self, written: Record) -> None:
+        source = self._source or digest([self._keys_digest.hexdigest(), self._features_digest.hexdigest()])
+        record = Record(written.files, {source: written.sources[UNNAMED]})
+        self._cache.commit(layout_of(self._spec, self._backbone), record)
+
+    def _commit_empty(self, source: str) -> None:
+        """It retires the rows that the source had."""
+        if layout := self._cache.layout():
+            self._cache.commit(layout, Record({}, {source: Source()}))
+
+
+def _one_entry_a_row(columns: dict[str, Any], count: int) -> dict[str, Any]:
+    columns = {name: [values] * count if is_one_value(values) else values for name, values in columns.items()}
+    if any(len(values) != count for values in columns.values()):
+        sizes = ", ".join(f"{name} has {len(values)}" for name, values in columns.items())
+        raise UsageError(f"Every column needs one entry a row, but {sizes}.")
+    return columns

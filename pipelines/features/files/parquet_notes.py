@@ -35,10 +35,11 @@ class ParquetNotes:
         """
         columns = {}
         for name in wanted:
+            classes = self._class_names.get(name)
             if name not in self._stored:
                 index = self._ranges[name][rows.start : rows.stop]
                 columns[name] = pa.array(index.start + index.step * np.arange(len(index)))
-            elif (classes := self._class_names.get(name)) and pa.types.is_integer(table[name].type):
+            elif classes and pa.types.is_integer(table[name].type):
                 is_named = name not in numbered or all(label.isdigit() for label in classes)
                 columns[name] = _named(name, column_of(table, name), classes) if is_named else table[name]
             elif zone and name in self._instants and not table[name].type.tz:
@@ -50,9 +51,13 @@ class ParquetNotes:
 
 def _range_indexes(pandas: dict[str, list[object]], rows: int) -> dict[str, range]:
     """pandas stores evenly spaced ids that were made the index as a start, a stop and a step."""
-    described = [index for index in pandas.get("index_columns", []) if isinstance(index, dict) and index.get("name")]
-    ranges = {str(index["name"]): range(index["start"], index["stop"], index["step"]) for index in described}
-    return {name: values for name, values in ranges.items() if len(values) == rows}  # else rows were dropped since
+    ranges = {}
+    for index in pandas.get("index_columns", []):
+        if isinstance(index, dict) and index.get("name"):
+            values = range(index["start"], index["stop"], index["step"])
+            if len(values) == rows:  # else rows were dropped since
+                ranges[str(index["name"])] = values
+    return ranges
 
 
 def _class_names(huggingface: dict[str, dict[str, dict[str, object]]]) -> dict[str, list[str]]:

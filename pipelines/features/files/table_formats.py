@@ -34,7 +34,8 @@ def tables_among(root: Location, listed: Iterable[fs.FileInfo]) -> dict[Location
 def tables_around(folder: Location) -> dict[Location, str]:
     """The table, if any, whose root is `folder`, or whose data folder it is."""
     try:
-        listed = [info for name in MARKERS if (info := (folder / name).info()).type == fs.FileType.Directory]
+        markers = [(folder / name).info() for name in MARKERS]
+        listed = [info for info in markers if info.type == fs.FileType.Directory]
         if folder.name == "data" and (folder.parent / "metadata").info().type == fs.FileType.Directory:
             listed += (folder.parent / "metadata").entries()
     except OSError:  # above what we may read, and so no table of ours
@@ -53,10 +54,12 @@ def live_files(table: Location, table_format: str) -> set[Location]:
 
     with _local_log(table) as folder, read_errors(table, DeltaError, remedy=EXPORT):
         delta = DeltaTable(folder)
-        metadata, added = delta.metadata(), pa.table(delta.get_add_actions(flatten=True))
+        metadata = delta.metadata()
+        added = pa.table(delta.get_add_actions(flatten=True))
         if metadata.configuration.get("delta.columnMapping.mode", "none") != "none":
             raise _unsupported(table, "column mapping")
-        if "deletionVectors" in (delta.protocol().reader_features or ()) and len(pa.table(delta.deletion_vectors())):
+        reader_features = delta.protocol().reader_features or []
+        if "deletionVectors" in reader_features and len(pa.table(delta.deletion_vectors())):
             raise _unsupported(table, "deletion vectors")
     paths = [unquote(path) for path in added["path"].to_pylist()] if len(added) else []
     if any("://" in path or path.startswith(("/", "file:")) for path in paths):
@@ -78,6 +81,7 @@ def _local_log(table: Location) -> Iterator[str]:
         yield table.path
         return
     with tempfile.TemporaryDirectory() as folder:
-        (log := Path(folder, "_delta_log")).mkdir()
+        log = Path(folder, "_delta_log")
+        log.mkdir()
         fs.copy_files(f"{table.path}/_delta_log", str(log), source_filesystem=table.filesystem)
         yield folder

@@ -27,7 +27,8 @@ from pipelines.storage.location import Location
 from pipelines.storage.shard import fingerprint, read_errors
 
 MALFORMED = (ValueError, RuntimeError, EOFError, KeyError, IndexError, zipfile.BadZipFile, zlib.error)
-LOAD_WHOLE_BYTES, COPY_BYTES = 64 << 20, 8 << 20
+LOAD_WHOLE_BYTES = 64 << 20
+COPY_BYTES = 8 << 20
 _ALLOWING = threading.Lock()  # torch keeps one list of allowed types for the whole process
 
 
@@ -35,15 +36,14 @@ def load_tensors(file: Location) -> Any:
     """The file's content, with large arrays mapped and not read."""
     with read_errors(file, *MALFORMED, safetensors.SafetensorError):
         copy = _private_copy(file, fingerprint(file, file.info()))
-        path, suffix = _path_of(copy), file.name.lower().rpartition(".")[2]
+        path = _path_of(copy)
+        suffix = file.name.lower().rpartition(".")[2]
         if suffix == "npy":
             return _load_array(path, file, "its array")
         if suffix == "npz":
             return _load_npz(path, file)
         if suffix == "safetensors":
-            with safetensors.safe_open(path, "pt") as content:
-                notes = {key: _from_json(text) for key, text in (content.metadata() or {}).items() if key != "format"}
-                return notes | {key: content.get_tensor(key) for key in content.keys()}  # noqa: SIM118 (not a dict)
+            return _load_safetensors(path)
         return _load_torch(path, file)
 
 
@@ -65,6 +65,14 @@ def _nameless_file() -> IO[bytes]:
 
 def _path_of(copy: IO[bytes]) -> str:
     return f"/proc/self/fd/{copy.fileno()}"
+
+
+def _load_safetensors(path: str) -> dict[str, Any]:
+    with safetensors.safe_open(path, "pt") as content:
+        metadata = content.metadata() or {}
+        notes = {key: _from_json(text) for key, text in metadata.items() if key != "format"}
+        tensors = {key: content.get_tensor(key) for key in content.keys()}  # noqa: SIM118 (not a dict)
+    return notes | tensors
 
 
 def _from_json(text: str) -> Any:
