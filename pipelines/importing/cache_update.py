@@ -5,12 +5,11 @@ brings its key again.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-import numpy as np
 import polars as pl
 
 from heads.rows import Array, Rows
@@ -41,7 +40,9 @@ class CacheUpdate:
         self, cache: Cache, spec: HeadSpec, options: ReadOptions, arriving: Record, file_is_gone: Callable[[str], bool]
     ) -> None:
         """`arriving` has the files that were read again, and those that a table has dropped, without rows."""
-        self._cache, self._spec, self._options = cache, spec, options
+        self._cache = cache
+        self._spec = spec
+        self._options = options
         self._file_is_gone = lru_cache(maxsize=None)(file_is_gone)
         self._before = cache.intact()
         self._arrived = list(arriving.sources)
@@ -53,9 +54,13 @@ class CacheUpdate:
         known = {one.content: one for one in self._before.sources.values() if one.spans or one.status == "forgotten"}
         sources = dict(arriving.sources)
         for name, source in arriving.sources.items():
-            if earlier := known.get(source.content):
-                is_forgotten = earlier.status == "forgotten"
-                sources[name] = source.forgotten() if is_forgotten else replace(source, arrival=earlier.arrival)
+            earlier = known.get(source.content)
+            if earlier is None:
+                continue
+            if earlier.status == "forgotten":
+                sources[name] = source.forgotten()
+            else:
+                sources[name] = replace(source, arrival=earlier.arrival)
         return sources
 
     def work_out(self, on_overwrite: OnOverwrite | None) -> tuple[Record, Changes]:
@@ -75,21 +80,27 @@ class CacheUpdate:
 
     def _overwritten(self) -> dict[str, Source]:
         """The earlier selves of the files that now hold something else."""
-        earlier = {name: self._before.sources.get(name, Source()) for name in self._arrived}
-        return {
-            name: one for name, one in earlier.items() if one.spans and one.content != self._after.sources[name].content
-        }
+        overwritten = {}
+        for name in self._arrived:
+            earlier = self._before.sources.get(name)
+            if earlier and earlier.spans and earlier.content != self._after.sources[name].content:
+                overwritten[name] = earlier
+        return overwritten
 
     def _retire_gone_copies(self) -> None:
         """A file that was moved, or copied and then deleted, lives on as the other one, corrections and all."""
-        holders: dict[str, dict[str, None]] = defaultdict(dict)
+        holders: dict[str, dict[str, None]] = defaultdict(dict)  # by content, an ordered set of names
         for name, source in (*self._before.sources.items(), *self._after.sources.items()):
             if source.spans:
                 holders[source.content][name] = None
         arrived = set(self._arrived)
-        for names in (list(names) for names in holders.values() if len(names) > 1):
+        for names in holders.values():
+            if len(names) == 1:
+                continue
             gone = [name for name in names if name not in arrived and self._is_gone(name)]
-            for name in gone[1:] if gone == names else gone:
+            if len(gone) == len(names):
+                gone = gone[1:]  # one keeps the rows
+            for name in gone:
                 self._after.sources[name] = Source()
 
     def _keep_overwritten_rows(self) -> None:
@@ -99,14 +110,18 @@ class CacheUpdate:
                 self._after.sources[f"{name} (overwritten, {earlier.content[:12]})"] = earlier.detached()
 
     def _refuse_unrelated_overwrites(self) -> None:
-        if not (overwritten := self._overwritten()):
+        overwritten = self._overwritten()
+        if not overwritten:
             return
-        sizes = [source.rows for source in overwritten.values()]
-        earlier = self._keys.of(overwritten.values())[KEY]
-        comes_again = _among(earlier, self._keys.of(map(self._after.sources.__getitem__, self._arrived))[KEY])
-        stays = _among(earlier, self._keys.of(self._after.sources.values())[KEY])
-        for name, stop, size in zip(overwritten, np.cumsum(sizes), sizes, strict=True):
-            if not comes_again[stop - size : stop].any() and not stays[stop - size : stop].all():
+        earlier = self._keys_of(overwritten.values())
+        comes_again = _among(earlier, self._keys_of(self._after.sources[name] for name in self._arrived))
+        stays = _among(earlier, self._keys_of(self._after.sources.values()))
+        start = 0
+        for name, source in overwritten.items():
+            size = source.rows
+            rows = slice(start, start + size)
+            start = rows.stop
+            if not comes_again[rows].any() and not stays[rows].all():
                 raise DataError(
                     f"{name} has changed, and shares no key with the {size:,} rows that it had in {self._cache.root}.",
                     "Say what that means: --on-overwrite add keeps the earlier rows too, and --on-overwrite replace "
@@ -127,28 +142,43 @@ class CacheUpdate:
             self._after.sources[name] = replace(sources[name].detached(), spans=rest.spans)
 
     def _copy_rows(self, appender: CacheAppender, name: str, source: Source, wanted: Array) -> None:
-        reader, done = Reader(self._spec, ReadOptions()), 0
+        reader = Reader(self._spec, ReadOptions())
+        done = 0
         for span in source.spans:
             for rows in reader.as_stored(self._cache.shard(self._after, span)):
                 keep = wanted[done : done + len(rows.table)]
                 done += len(keep)
-                lengths = None if rows.lengths is None else rows.lengths[keep]
-                features = rows.features[keep] if lengths is None else rows.features[keep, : lengths.max(initial=1)]
-                appender.append(name, Rows(rows.table.filter(keep), features, None, lengths, rows.inputs_given))
+                appender.append(name, _filtered(rows, keep))
 
     def _changes(self) -> Changes:
-        before, after = _by_content(self._before), _by_content(self._after)
+        before = _by_content(self._before)
+        after = _by_content(self._after)
         growth = {content: one.rows - before.get(content, Source()).rows for content, one in after.items()}
         imported = sum(rows for rows in growth.values() if rows > 0)
         retired = self._before.rows + imported - self._after.rows
         if not (imported or retired):
             return Changes()
-        added = self._keys.of(after[content] for content, rows in growth.items() if rows > 0)[KEY]
-        others = self._keys.of(after[content] for content, rows in growth.items() if rows <= 0)[KEY]
-        left = self._keys.of(source for content, source in before.items() if content not in after)[KEY]
-        removed = int((~_among(left, pl.concat([added, others]))).sum()) if len(left) else 0
-        repeated = len(added) - added.filter(~_among(added, others)).n_unique()
-        return Changes(imported, retired - removed, removed, repeated)
+        added = self._keys_of(after[content] for content, rows in growth.items() if rows > 0)
+        others = self._keys_of(after[content] for content, rows in growth.items() if rows <= 0)
+        left = self._keys_of(source for content, source in before.items() if content not in after)
+        removed = 0
+        if len(left):
+            is_still_there = _among(left, pl.concat([added, others]))
+            removed = int((~is_still_there).sum())
+        new_keys = added.filter(~_among(added, others)).n_unique()
+        return Changes(imported, replaced=retired - removed, removed=removed, repeated=len(added) - new_keys)
+
+    def _keys_of(self, sources: Iterable[Source]) -> pl.Series:
+        return self._keys.of(sources)[KEY]
+
+
+def _filtered(rows: Rows, keep: Array) -> Rows:
+    table = rows.table.filter(keep)
+    if rows.lengths is None:
+        return Rows(table, rows.features[keep], inputs_given=rows.inputs_given)
+    lengths = rows.lengths[keep]
+    features = rows.features[keep, : lengths.max(initial=1)]
+    return Rows(table, features, lengths=lengths, inputs_given=rows.inputs_given)
 
 
 def _among(keys: pl.Series, others: pl.Series) -> Array:

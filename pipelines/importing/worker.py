@@ -42,9 +42,10 @@ class Importer:
     def receipt(self, shards: list[Shard]) -> Receipt | None:
         """None if it is missing or damaged."""
         try:
-            rejected = pq.ParquetFile(pa.py_buffer(verified(self.receipt_file(shards).read()))).read()
+            content = verified(self.receipt_file(shards).read())
         except (FileNotFoundError, DamagedError):
             return None
+        rejected = pq.ParquetFile(pa.py_buffer(content)).read()
         record = Record.from_json(json.loads(rejected.schema.metadata[b"record"]))
         return Receipt(record, rejected.replace_schema_metadata())
 
@@ -56,8 +57,10 @@ class Importer:
                 appender.begin(source, self.fingerprint(shard))
                 from_path = partitions(shard.file).keys() - self.reader.spec.columns.known  # these change with a move
                 for rows in self.reader.rows(shard):
-                    appender.append(source, rows, [name for name in rows.table.column_names if name in from_path])
-                    rejected += [with_source(rows.rejected, source)] if rows.rejected else []
+                    incidental = [name for name in rows.table.column_names if name in from_path]
+                    appender.append(source, rows, incidental)
+                    if rows.rejected:
+                        rejected.append(with_source(rows.rejected, source))
         table = join_rejects(self.reader.spec, rejected)
         receipt = table.replace_schema_metadata({"record": json.dumps(appender.record.to_json())})
         self.receipt_file(shards).write(with_checksum(to_parquet(receipt)))

@@ -22,8 +22,10 @@ EXACT_BELOW = {pa.float16(): 2**11, pa.float32(): 2**24, pa.float64(): 2**53}
 PRINTED_FLOAT = r"^-?(?:(?:0|[1-9]\d*)\.(?:0{1,2}|0{4,})|[1-9](?:[.,]\d+)?[eE]\+\d{1,3})$"
 # From this many digits, a spreadsheet saves a number rounded to what its cell shows.
 SPREADSHEET_ROUNDS_FROM = 12
-UUID = r"(?i)^(?:urn:uuid:|\{)?" + "-?".join(f"[0-9a-f]{{{digits}}}" for digits in (8, 4, 4, 4, 12)) + r"\}?$"
-USUAL_UUID = "^" + "-".join(f"[0-9a-f]{{{digits}}}" for digits in (8, 4, 4, 4, 12)) + "$"
+UUID_PARTS = [f"[0-9a-f]{{{digits}}}" for digits in (8, 4, 4, 4, 12)]
+UUID = r"(?i)^(?:urn:uuid:|\{)?" + "-?".join(UUID_PARTS) + r"\}?$"
+USUAL_UUID = "^" + "-".join(UUID_PARTS) + "$"
+UUID_DIGITS = 32
 
 
 def is_number(kind: pa.DataType) -> bool:
@@ -45,10 +47,16 @@ def as_text(column: pa.Array) -> pa.Array:
     if is_bytes(kind):
         return pa.array([None if raw is None else _bytes_as_text(raw) for raw in column.to_pylist()], TEXT)
     if pa.types.is_decimal(kind) and kind.scale:
-        column = pa.array([None if number is None else f"{number:f}" for number in column.to_pylist()], TEXT)
-    elif not pa.types.is_timestamp(kind):
-        return column.cast(TEXT)
-    return pc.replace_substring_regex(column.cast(TEXT), r"(?:\.0+|(\.\d*?[1-9])0+)(Z|[+-]\d+)?$", r"\1\2")
+        printed = [None if number is None else f"{number:f}" for number in column.to_pylist()]
+        return _without_trailing_zeros(pa.array(printed, TEXT))
+    if pa.types.is_timestamp(kind):
+        return _without_trailing_zeros(column.cast(TEXT))
+    return column.cast(TEXT)
+
+
+def _without_trailing_zeros(text: pa.Array) -> pa.Array:
+    """Of the fraction of a number, or of a time, which a zone may follow."""
+    return pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*?[1-9])0+)(Z|[+-]\d+)?$", r"\1\2")
 
 
 def _bytes_as_text(raw: bytes) -> str:
@@ -68,7 +76,8 @@ def canonical(column: pa.Array) -> pa.Array:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.utf8_normalize(text, "NFC")
     text = _respelt(text, pc.match_substring_regex(text, PRINTED_FLOAT), _digits)
-    if (pc.max(pc.binary_length(text)).as_py() or 0) >= 32:
+    longest = pc.max(pc.binary_length(text)).as_py() or 0
+    if longest >= UUID_DIGITS:
         unusual = pc.and_not(pc.match_substring_regex(text, UUID), pc.match_substring_regex(text, USUAL_UUID))
         text = _respelt(text, unusual, lambda spelling: str(uuid.UUID(spelling.lower())))
     return pc.if_else(pc.equal(text, ""), None, text)
@@ -100,8 +109,12 @@ def has_lost_digits(column: pa.Array) -> Array:
 
 def _is_rounded(printed: str) -> bool:
     whole = abs(int(Decimal(printed.replace(",", "."))))
-    shown = len(re.sub(r"\D", "", printed.lower().partition("e")[0]))
-    return whole >= EXACT_BELOW[pa.float64()] or len(str(whole)) >= max(SPREADSHEET_ROUNDS_FROM, shown + 1)
+    if whole >= EXACT_BELOW[pa.float64()]:
+        return True
+    mantissa = printed.lower().partition("e")[0]
+    digits_shown = len(re.sub(r"\D", "", mantissa))
+    digits = len(str(whole))
+    return digits >= SPREADSHEET_ROUNDS_FROM and digits > digits_shown
 
 
 def without_padding(ids: pa.Array) -> pa.Array:
@@ -109,3 +122,12 @@ def without_padding(ids: pa.Array) -> pa.Array:
     if not pc.any(pc.starts_with(ids, "0")).as_py():
         return ids
     return pc.replace_substring_regex(ids, r"^0+(\d+)$", r"\1")
+
+
+def unpadded_if_different(ids: pa.Array) -> pa.Array | None:
+    """`without_padding`, or None if no id has leading zeros.
+
+    "007" is not "7", but either may be the number 7. So ids are compared in this form against a column of numbers.
+    """
+    unpadded = without_padding(ids)
+    return None if unpadded.equals(ids) else unpadded
