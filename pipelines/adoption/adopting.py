@@ -38,27 +38,32 @@ def adopt(head: str, file: Location, backbone: str | None, options: SettingValue
     found = _only_candidate(kind, file)
     weights = {key: value.detach().float().contiguous().clone() for key, value in found.weights.items()}
     sizes = found.sizes
-    if clash := [key for key in sizes if str(options.get(key, sizes[key])) != str(sizes[key])]:
-        raise UsageError(
-            f"head.{clash[0]} is {sizes[clash[0]]} in these weights, not {options[clash[0]]}.", "Leave it out."
-        )
+    for key, size in sizes.items():
+        if key in options and str(options[key]) != str(size):
+            raise UsageError(f"head.{key} is {size} in these weights, not {options[key]}.", "Leave it out.")
     model = Model(make_spec(head, options | sizes), weights, backbone)
     try:
         model.head()
     except RuntimeError as error:
-        raise DataError(f"{file} is not a whole {head} head: {' '.join(str(error).split())[:600]}") from error
-    if bad := [key for key, value in weights.items() if not value.isfinite().all()]:
-        raise DataError(f"{file} has NaN or Inf in {bad[0]}.", "Use an earlier checkpoint.")
+        one_line = " ".join(str(error).split())
+        raise DataError(f"{file} is not a whole {head} head: {one_line[:600]}") from error
+    for key, value in weights.items():
+        if not value.isfinite().all():
+            raise DataError(f"{file} has NaN or Inf in {key}.", "Use an earlier checkpoint.")
     return model
 
 
 def _only_candidate(kind: Head, file: Location) -> _Candidate:
     dicts = dict(_state_dicts(load_tensors(file), ""))
-    found = [candidate for place, tensors in dicts.items() for candidate in _candidates(kind, place, tensors)]
+    found: list[_Candidate] = []
+    for place, tensors in dicts.items():
+        found += _candidates(kind, place, tensors)
     remedy = "Check the head's name, or save just that head's state dict."
     if not found:
         keys = [place + key for place, tensors in dicts.items() for key in tensors]
-        shown = ", ".join(keys[:KEYS_SHOWN]) + (f" and {len(keys) - KEYS_SHOWN:,} more" * (len(keys) > KEYS_SHOWN))
+        shown = ", ".join(keys[:KEYS_SHOWN])
+        if len(keys) > KEYS_SHOWN:
+            shown += f" and {len(keys) - KEYS_SHOWN:,} more"
         raise DataError(f"{file} holds no {kind.kind} head; its tensors are {shown or 'none'}.", remedy)
     places = ", ".join(candidate.place for candidate in found)
     usual = [candidate for candidate in found if candidate.place.partition(".")[0] in USUAL_KEYS] or found
@@ -73,9 +78,11 @@ def _state_dicts(content: Any, place: str) -> Iterator[tuple[str, dict[str, Tens
     """The tensors of each dict in `content`, however nested, by where it is."""
     if isinstance(content, Mapping):
         yield place, {str(key): to_tensor(value) for key, value in content.items() if _is_weight(value)}
-    if isinstance(content, Mapping | list | tuple):
-        for key, value in content.items() if isinstance(content, Mapping) else enumerate(content):
+        for key, value in content.items():
             yield from _state_dicts(value, f"{place}{key}.")
+    elif isinstance(content, list | tuple):
+        for index, value in enumerate(content):
+            yield from _state_dicts(value, f"{place}{index}.")
 
 
 def _is_weight(value: Any) -> bool:
@@ -86,8 +93,12 @@ def _candidates(kind: Head, place: str, tensors: dict[str, Tensor]) -> Iterator[
     unwrapped = {WRAPPERS.sub("", key): value for key, value in tensors.items()}
     if len(unwrapped) == len(tensors):  # else the wrappers' names are what tells two heads apart
         tensors = unwrapped
-    depths = range(PREFIX_DEPTH + 1)
-    prefixes = {"".join(f"{step}." for step in key.split(".")[:depth]) for key in tensors for depth in depths}
+    prefixes = {""}
+    for key in tensors:
+        prefix = ""
+        for module in key.split(".")[:PREFIX_DEPTH]:
+            prefix += f"{module}."
+            prefixes.add(prefix)
     for prefix in sorted(prefixes):
         weights = {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
         try:

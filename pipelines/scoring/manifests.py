@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field
 
 from heads.checksums import encode_record
 from pipelines.scoring.score_file import FORMAT_VERSION
-from pipelines.storage.location import DAY, STAGED_NAME, Location, age
+from pipelines.storage.location import DAY, STAGED_NAME, Location, age, modified_at
 from pipelines.storage.records import read_derived
 from pipelines.storage.threads import in_threads
 
@@ -31,7 +31,9 @@ class Manifest:
 
 class Manifests:
     def __init__(self, root: Location) -> None:
-        self.root, self.scores_folder, self._folder = root, root / "files", root / "manifests"
+        self.root = root
+        self.scores_folder = root / "files"
+        self._folder = root / "manifests"
 
     def read_all(self) -> dict[str, Manifest | None]:
         """Newest first. A damaged one is None, and costs only the scoring of its shards again."""
@@ -39,12 +41,14 @@ class Manifests:
         return dict(zip(names, in_threads(self._read, names), strict=True))
 
     def _read(self, name: str) -> Manifest | None:
-        if not (stored := read_derived(self._folder / name, FORMAT_VERSION)):
+        stored = read_derived(self._folder / name, FORMAT_VERSION)
+        if not stored:
             return None
         return Manifest(stored["use"], stored["purpose"], stored["files"], stored["finished"])
 
     def name_after(self, names: list[str]) -> str:
-        serial = 1 + max((int(name.partition("-")[0]) for name in names), default=0)
+        taken = [int(name.partition("-")[0]) for name in names]
+        serial = max(taken, default=0) + 1
         return f"{serial:012d}-{uuid.uuid4().hex[:8]}.json"
 
     def write(self, name: str, manifest: Manifest) -> None:
@@ -55,7 +59,7 @@ class Manifests:
         manifests = self.read_all()
         kept = _worth_keeping({name: manifest for name, manifest in manifests.items() if manifest})
         needed = {file for manifest in kept.values() for file in manifest.files}
-        now = max((info.mtime_ns / 1e9 for info in self._folder.files().values()), default=0)
+        now = max(map(modified_at, self._folder.files().values()), default=0)
         unwanted = [self._folder / name for name in manifests if name not in kept]
         for info in files:
             is_abandoned = STAGED_NAME.fullmatch(info.base_name) and age(info, now) > DAY
@@ -74,7 +78,7 @@ def _worth_keeping(newest_first: dict[str, Manifest]) -> dict[str, Manifest]:
     for name, manifest in newest_first.items():
         if (manifest.use, manifest.purpose) in overtaken:
             continue
-        alike = [one for one in kept.values() if (one.use, one.finished) == (manifest.use, manifest.finished)]
+        alike = [one for one in kept.values() if one.use == manifest.use and one.finished == manifest.finished]
         if len(alike) < PURPOSES_KEPT:
             kept[name] = manifest
         if manifest.finished:

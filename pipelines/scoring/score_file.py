@@ -7,9 +7,9 @@ import base64
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -58,79 +58,109 @@ class _Place:
     rows: int
 
 
+@dataclass(frozen=True)
+class _Part:
+    """Where one shard's rows are."""
+
+    scored: _Place
+    rejected: _Place
+    content: str
+
+
+@dataclass(frozen=True)
+class _StreamEntry:
+    offset: int  # in bytes, from the first stream
+    schema: str  # serialised by Arrow, in base64
+
+
+@dataclass(frozen=True)
+class _Index:
+    """The names of its fields, and of theirs, are the stored JSON's keys."""
+
+    parts: dict[str, _Part]
+    streams: list[_StreamEntry]
+    precision: str
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        parts = {
+            key: _Part(_Place(**part["scored"]), _Place(**part["rejected"]), part["content"])
+            for key, part in stored["parts"].items()
+        }
+        streams = [_StreamEntry(stream["offset"], stream["schema"]) for stream in stored["streams"]]
+        return cls(parts, streams, stored["precision"])
+
+
+@dataclass
+class _Stream:
+    tables: list[pa.Table] = field(default_factory=list)
+    rows: int = 0
+
+
 class _Streams:
     """Tables with the same columns share a stream, which is much quicker to read than many small ones."""
 
     def __init__(self) -> None:
         self._schemas: list[pa.Schema] = []
-        self._tables: list[list[pa.Table]] = []
-        self._rows: list[int] = []
+        self._streams: list[_Stream] = []
 
     def add(self, table: pa.Table) -> _Place:
         if table.schema not in self._schemas:
             self._schemas.append(table.schema)
-            self._tables.append([])
-            self._rows.append(0)
-        stream = self._schemas.index(table.schema)
-        place = _Place(stream, self._rows[stream], len(table))
-        self._tables[stream].append(table)
-        self._rows[stream] += len(table)
+            self._streams.append(_Stream())
+        number = self._schemas.index(table.schema)
+        stream = self._streams[number]
+        place = _Place(number, stream.rows, len(table))
+        stream.tables.append(table)
+        stream.rows += len(table)
         return place
 
-    def write_to(self, body: pa.BufferOutputStream) -> list[dict[str, Any]]:
-        described = []
-        for schema, tables in zip(self._schemas, self._tables, strict=True):
-            described.append({"offset": body.tell(), "schema": base64.b64encode(schema.serialize()).decode()})
+    def write_to(self, body: pa.BufferOutputStream) -> list[_StreamEntry]:
+        entries = []
+        for schema, stream in zip(self._schemas, self._streams, strict=True):
+            entries.append(_StreamEntry(body.tell(), base64.b64encode(schema.serialize()).decode()))
             with pa.ipc.new_stream(body, schema) as writer:
-                writer.write_table(pa.concat_tables(tables).combine_chunks())
-        return described
+                writer.write_table(pa.concat_tables(stream.tables).combine_chunks())
+        return entries
 
 
 def write(file: Location, shards: Mapping[str, ShardScores], precision: str) -> None:
-    streams, body = _Streams(), pa.BufferOutputStream()
-    places = {
-        key: {
-            "scored": asdict(streams.add(shard.scored)),
-            "rejected": asdict(streams.add(shard.rejected)),
-            "content": shard.content,
-        }
-        for key, shard in shards.items()
-    }
-    index = {"parts": places, "streams": streams.write_to(body), "precision": precision}
-    head = with_checksum(json.dumps(index).encode())
+    streams = _Streams()
+    parts = {}
+    for key, shard in shards.items():
+        parts[key] = _Part(streams.add(shard.scored), streams.add(shard.rejected), shard.content)
+    body = pa.BufferOutputStream()
+    index = _Index(parts, streams.write_to(body), precision)
+    head = with_checksum(json.dumps(asdict(index)).encode())
     file.write(len(head).to_bytes(LENGTH_BYTES, "little") + head + with_checksum(body.getvalue()))
 
 
 def summaries(file: Location) -> dict[str, ShardSummary]:
     """By key. Raises DamagedError, also if the file has gone."""
     with _opened(file) as content:
-        index = _index(content)
-    schemas = [_schema(stream["schema"]) for stream in index["streams"]]
+        index = _read_index(content)
+    schemas = [_schema(stream.schema) for stream in index.streams]
     return {
         key: ShardSummary(
-            schemas[shard["scored"]["stream"]],
-            shard["scored"]["rows"],
-            shard["rejected"]["rows"],
-            index["precision"],
-            shard["content"],
+            schemas[part.scored.stream], part.scored.rows, part.rejected.rows, index.precision, part.content
         )
-        for key, shard in index["parts"].items()
+        for key, part in index.parts.items()
     }
 
 
 def read(file: Location) -> dict[str, ShardScores]:
     """By key. Raises DamagedError, also if the file has gone."""
     with _opened(file) as content:
-        index = _index(content)
+        index = _read_index(content)
         body = pa.py_buffer(verified(content.read()))
-    tables = [pa.ipc.open_stream(body[stream["offset"] :]).read_all() for stream in index["streams"]]
+    tables = [pa.ipc.open_stream(body[stream.offset :]).read_all() for stream in index.streams]
 
     def rows_at(place: _Place) -> pa.Table:
         return tables[place.stream].slice(place.start, place.rows)
 
     return {
-        key: ShardScores(rows_at(_Place(**shard["scored"])), rows_at(_Place(**shard["rejected"])), shard["content"])
-        for key, shard in index["parts"].items()
+        key: ShardScores(rows_at(part.scored), rows_at(part.rejected), part.content)
+        for key, part in index.parts.items()
     }
 
 
@@ -143,9 +173,10 @@ def _opened(file: Location) -> Iterator[pa.NativeFile]:
         raise DamagedError("it has gone") from error
 
 
-def _index(content: pa.NativeFile) -> Any:
+def _read_index(content: pa.NativeFile) -> _Index:
     length = int.from_bytes(content.read(LENGTH_BYTES), "little")
-    return json.loads(bytes(verified(content.read(min(length, content.size())))))
+    head = content.read(min(length, content.size()))  # a damaged length may be huge
+    return _Index.from_json(json.loads(bytes(verified(head))))
 
 
 @lru_cache
