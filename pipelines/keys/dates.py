@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import datetime, time, timedelta
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -16,6 +17,7 @@ from pipelines.base.errors import UsageError
 from pipelines.keys.ids import as_text
 
 DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/. ](\d{1,2})[-/. ](\d{4}|\d{2})(?!\d)")
+SHORT_YEAR_FIRST = re.compile(r"\d\d-(0\d|1[012])-[0-3]\d(?!\d)")  # 24-01-02, which may also be a day first
 ISO_DATE = r"^\d{4}-\d\d-\d\d"
 UTC_NAMES = (None, "UTC", "Etc/UTC", "+00:00", "Z")
 # Midnight in the zones east of UTC, as hours after UTC's own. West of it, midnight falls on the same date.
@@ -25,6 +27,13 @@ WESTERN_MIDNIGHTS = (2.5, 3.5, 9.5, *range(10))
 
 class AmbiguousDateError(ColumnError):
     """It is a date, but which one depends on the order of its parts."""
+
+
+class _Interpretations(NamedTuple):
+    """Of one spelling. None where it is no date in that order."""
+
+    month_first: datetime | None
+    day_first: datetime | None
 
 
 def checked_zone(zone: str | None) -> str | None:
@@ -68,13 +77,13 @@ def as_stored(column: pa.Array, found: pa.Array, zone: str | None) -> pa.Array:
 def _days_of(times: pa.Array, zone: str | None) -> pa.Array:
     if not pa.types.is_timestamp(times.type):
         return times.cast(pa.date32())
-    chosen = as_written = _on_the_clock(times, times.type.tz)
-    if zone:
-        there = _on_the_clock(times, zone)
-        # A midnight as written is just a date. A time without a zone is local, unless it is midnight there.
-        moves = pc.invert(_is_midnight(as_written)) if times.type.tz else _is_midnight(there)
-        chosen = pc.if_else(moves, there, as_written)
-    return chosen.cast(pa.date32(), safe=False)
+    as_written = _on_the_clock(times, times.type.tz)
+    if not zone:
+        return as_written.cast(pa.date32(), safe=False)
+    in_zone = _on_the_clock(times, zone)
+    # A midnight as written is just a date. A time without a zone is local, unless it is midnight there.
+    moves = pc.invert(_is_midnight(as_written)) if times.type.tz else _is_midnight(in_zone)
+    return pc.if_else(moves, in_zone, as_written).cast(pa.date32(), safe=False)
 
 
 def _on_the_clock(times: pa.Array, zone: str | None) -> pa.Array:
@@ -99,9 +108,8 @@ def _as_times(column: pa.Array, name: str, zone: str | None) -> pa.Array:
         raise ColumnError(f"{name} holds {kind}; expected a date")
     encoded = as_text(column).dictionary_encode()
     moments = _parse([text.strip() for text in encoded.dictionary.to_pylist()], name)
-    return pa.array([moment and _zoneless(moment, zone) for moment in moments], pa.timestamp("us")).take(
-        encoded.indices
-    )
+    distinct = [_zoneless(moment, zone) if moment else None for moment in moments]
+    return pa.array(distinct, pa.timestamp("us")).take(encoded.indices)
 
 
 def _zoneless(moment: datetime, zone: str | None) -> datetime:
@@ -114,30 +122,37 @@ def _zoneless(moment: datetime, zone: str | None) -> datetime:
 
 
 def _parse(spellings: list[str], name: str) -> list[datetime | None]:
-    if unclear := [text for text in spellings if re.match(r"\d\d-(0\d|1[012])-[0-3]\d(?!\d)", text)]:
-        raise AmbiguousDateError(
-            f"{name} has the ambiguous date {unclear[0]!r}: which is the year? Write it as YYYY-MM-DD"
-        )
-    pairs = [_readings(text) for text in spellings]
-    differing = {text: pair for text, pair in zip(spellings, pairs, strict=True) if pair[0] != pair[1]}
+    for text in spellings:
+        if SHORT_YEAR_FIRST.match(text):
+            raise AmbiguousDateError(
+                f"{name} has the ambiguous date {text!r}: which is the year? Write it as YYYY-MM-DD"
+            )
+    parsed = [_interpretations(text) for text in spellings]
+    ambiguous = {text: both for text, both in zip(spellings, parsed, strict=True) if both.month_first != both.day_first}
     # One value such as 13/01/2024 settles the order of day and month for the whole column.
-    orders = [order for order in (0, 1) if all(pair[order] for pair in differing.values())]
-    if differing and len(orders) != 1:
+    month_first_fits = all(both.month_first for both in ambiguous.values())
+    day_first_fits = all(both.day_first for both in ambiguous.values())
+    if ambiguous and month_first_fits == day_first_fits:
+        example = next(iter(ambiguous))
         raise AmbiguousDateError(
-            f"{name} has the ambiguous date {next(iter(differing))!r}: is the day or the month first? "
-            "Write it as YYYY-MM-DD"
+            f"{name} has the ambiguous date {example!r}: is the day or the month first? Write it as YYYY-MM-DD"
         )
-    return [pair[orders[0]] for pair in pairs]
+    return [both.month_first if month_first_fits else both.day_first for both in parsed]
 
 
-def _readings(text: str) -> tuple[datetime | None, datetime | None]:
-    """With the month first, and with the day first."""
-    if not (numbers := DAY_AND_MONTH.match(text)):
+def _interpretations(text: str) -> _Interpretations:
+    numbers = DAY_AND_MONTH.match(text)
+    if not numbers:
         moment = _moment(text)
-        return moment, moment
+        return _Interpretations(moment, moment)
     first, second, year = map(int, numbers.groups())
-    year, clock = year if year > 99 else year + (2000 if year < 70 else 1900), text[numbers.end() :]
-    return _moment(f"{year}-{first:02}-{second:02}{clock}"), _moment(f"{year}-{second:02}-{first:02}{clock}")
+    if year < 100:
+        year += 2000 if year < 70 else 1900
+    clock = text[numbers.end() :]
+    return _Interpretations(
+        month_first=_moment(f"{year}-{first:02}-{second:02}{clock}"),
+        day_first=_moment(f"{year}-{second:02}-{first:02}{clock}"),
+    )
 
 
 def _moment(text: str) -> datetime | None:
@@ -147,7 +162,8 @@ def _moment(text: str) -> datetime | None:
         return datetime.fromisoformat(text)
     try:
         # With two different defaults, a date that lacks its year, month or day shows itself.
-        one, other = (parser.parse(text, default=datetime(2000 + n, n, n), tzinfos=_offset) for n in (1, 3))
+        one = parser.parse(text, default=datetime(2001, 1, 1), tzinfos=_offset)
+        other = parser.parse(text, default=datetime(2003, 3, 3), tzinfos=_offset)
     except (ValueError, OverflowError):
         return None
     return one if one == other else None

@@ -29,12 +29,14 @@ def checked_keys(
                 has_lost_digits(column_of(table, name)),
                 f"{name} passed through a float too short for it and has lost digits; write it as integers or text",
             )
-    if not (name := spec.columns.date) or name not in table.column_names:
+    name = spec.columns.date
+    if not name or name not in table.column_names:
         return table
     column = column_of(table, name)
     in_context = column if other_dates is None else pa.concat_arrays([column, other_dates.cast(column.type)])
     found = dates.sure_days(in_context, name, zone)[: len(column)]
-    if (undated := is_missing(found) & problems.ok).any():
+    undated = is_missing(found) & problems.ok
+    if undated.any():
         example = column[int(undated.argmax())].as_py()
         problems.add(undated, f"{name} is not a date, as in {example!r}; write it as YYYY-MM-DD")
     return table.set_column(table.column_names.index(name), name, dates.as_stored(column, found, zone))

@@ -1,9 +1,9 @@
 """The rows that a model was trained or validated on, known again in whatever file and type they turn up."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +12,26 @@ import pyarrow.compute as pc
 from heads.rows import Array
 from heads.rows.sequences import column_of
 from heads.spec import HeadSpec
-from pipelines.keys.ids import TEXT, USUAL_UUID, canonical, is_bytes, is_number, without_padding
+from pipelines.keys.ids import TEXT, USUAL_UUID, canonical, is_bytes, is_number, unpadded_if_different, without_padding
 from pipelines.keys.row_keys import dated, days_of, stable_hashes
 
-_ROW, _ANY_DATE, _GROUP, _TRAIT = b"row:", b"any date:", b"group:", b"trait:"
+# The kinds of hash.
+_ROW = b"row:"
+_ANY_DATE = b"any date:"
+_GROUP = b"group:"
+_TRAIT = b"trait:"
 # "007" is not "7", but either may be the number 7. So the hashes also say whether a column had either kind of id.
-NUMBERS, PADDED = "numbers in {}", "leading zeros in {}"
-WIDTH_SAMPLE, LONGEST_NUMBER = 2000, 20
-Spellings = Callable[[pa.Array, str], Iterator[pa.Array]]  # of a column, given its name
+NUMBERS = "numbers in {}"
+PADDED = "leading zeros in {}"
+WIDTH_SAMPLE = 2000
+LONGEST_NUMBER = 20
+
+
+class _Spelling(NamedTuple):
+    """One way to write some rows' ids, and one to write their groups."""
+
+    ids: pa.Array
+    groups: pa.Array | None
 
 
 @dataclass(frozen=True)
@@ -31,12 +43,18 @@ class SeenRows:
 
     @classmethod
     def of(cls, spec: HeadSpec, tables: list[pa.Table]) -> Self:
-        return cls.joined([some for table in tables if len(table) for some in _hashes_to_keep(spec, table)])
+        hashes = []
+        for table in tables:
+            if len(table):
+                hashes += _hashes_to_keep(spec, table)
+        return cls.joined(hashes)
 
     @classmethod
     def joined(cls, hashes: list[Array]) -> Self:
         ordered = np.sort(np.concatenate([np.empty(0, np.uint64), *hashes]))  # several times as fast as np.unique
-        return cls(np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]]))
+        is_first = np.ones(len(ordered), bool)
+        is_first[1:] = ordered[1:] != ordered[:-1]
+        return cls(ordered[is_first])
 
     def __bool__(self) -> bool:
         """Whether there is a record at all."""
@@ -50,12 +68,15 @@ class SeenRows:
         days = days_of(spec, table)
         calendars = [days]
         if days is not None and self.as_spelt and zone_stated:  # version 1 took an eastern midnight for the day before
-            calendars.append(pc.subtract(days.cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32()))
+            day_numbers = days.cast(pa.int32())
+            calendars.append(pc.subtract(day_numbers, pa.scalar(1, pa.int32())).cast(pa.date32()))
 
-        for ids, groups in _with_groups(spec, table, self._spellings):
+        spellings = [list(self._spellings(column_of(table, name), name)) for name in _id_columns(spec, table)]
+        for ids, groups in _side_by_side(*spellings):
             found |= self._has(ids, _ROW)
             if days is not None:
-                found |= np.any([self._has(dated(ids, calendar), _ROW) for calendar in calendars], axis=0)
+                for calendar in calendars:
+                    found |= self._has(dated(ids, calendar), _ROW)
             elif spec.columns.date:
                 found |= self._has(ids, _ANY_DATE)
             if groups is not None:
@@ -63,7 +84,8 @@ class SeenRows:
         return found
 
     def _spellings(self, column: pa.Array, name: str) -> Iterator[pa.Array]:
-        yield (ids := canonical(column))
+        ids = canonical(column)
+        yield ids
         if is_number(column.type) and self._has_trait(PADDED.format(name)):
             yield _as_once_padded(ids)
         if not is_number(column.type) and (self.as_spelt or self._has_trait(NUMBERS.format(name))):
@@ -71,13 +93,15 @@ class SeenRows:
         if self.as_spelt:
             yield self._in_hex(column, ids)
             yield from _spellings_of_version_1(column, ids)
-            yield from self._with_leading_zeros(ids) if is_number(column.type) else ()
+            if is_number(column.type):
+                yield from self._with_leading_zeros(ids)
 
     def _with_leading_zeros(self, numbers: pa.Array) -> Iterator[pa.Array]:
         """Version 1 didn't note that ids had them, so each width is tried on a sample."""
         sample = numbers.take(np.linspace(0, len(numbers) - 1, min(len(numbers), WIDTH_SAMPLE), dtype=np.int64))
         for width in range(2, LONGEST_NUMBER + 1):
-            if self._count_known(pc.ascii_lpad(sample.filter(pc.less(pc.binary_length(sample), width)), width, "0")):
+            shorter = sample.filter(pc.less(pc.binary_length(sample), width))
+            if self._count_known(pc.ascii_lpad(shorter, width, "0")):
                 yield pc.ascii_lpad(numbers, width, "0")
 
     def _in_hex(self, column: pa.Array, ids: pa.Array) -> pa.Array:
@@ -96,7 +120,8 @@ class SeenRows:
 
     def _has(self, text: pa.Array, kind: bytes) -> Array:
         wanted = stable_hashes(text, kind)
-        found: Array = self.hashes[self.hashes.searchsorted(wanted).clip(max=len(self.hashes) - 1)] == wanted
+        nearest = self.hashes.searchsorted(wanted).clip(max=len(self.hashes) - 1)
+        found: Array = self.hashes[nearest] == wanted
         return found
 
 
@@ -108,29 +133,38 @@ def _as_once_padded(ids: pa.Array) -> pa.Array:
     return pc.utf8_replace_slice(ids, 0, 0, "padded ")
 
 
-def _with_groups(spec: HeadSpec, table: pa.Table, spellings: Spellings) -> Iterator[tuple[pa.Array, pa.Array | None]]:
+def _id_columns(spec: HeadSpec, table: pa.Table) -> list[str]:
+    """That of the rows' own ids, then that of their groups if the table has one."""
+    group = spec.columns.group
+    return [spec.columns.id, group] if group and group in table.column_names else [spec.columns.id]
+
+
+def _side_by_side(ids: list[pa.Array], groups: Sequence[pa.Array] = ()) -> Iterator[_Spelling]:
     """Each spelling of the ids, beside one of the groups. A row without a group is its own."""
-    ids = list(spellings(column_of(table, spec.columns.id), spec.columns.id))
-    if not (name := spec.columns.group) or name not in table.column_names:
-        yield from ((text, None) for text in ids)
-        return
-    for id_text, group_text in zip_longest(ids, spellings(column_of(table, name), name)):
-        id_text = ids[0] if id_text is None else id_text
-        yield id_text, None if group_text is None else pc.coalesce(group_text, id_text)
+    for id_text, group_text in zip_longest(ids, groups):
+        if id_text is None:
+            id_text = ids[0]
+        if group_text is not None:
+            group_text = pc.coalesce(group_text, id_text)
+        yield _Spelling(id_text, group_text)
 
 
 def _hashes_to_keep(spec: HeadSpec, table: pa.Table) -> list[Array]:
-    hashes, days = [], days_of(spec, table)
-
-    def spellings(column: pa.Array, name: str) -> Iterator[pa.Array]:
-        yield (ids := canonical(column))
+    days = days_of(spec, table)
+    hashes = []
+    spellings = []
+    for name in _id_columns(spec, table):
+        column = column_of(table, name)
+        ids = canonical(column)
+        of_column = [ids]
         if is_number(column.type):
             hashes.append(_trait(NUMBERS.format(name)))
-        elif not (bare := without_padding(ids)).equals(ids):
+        elif (unpadded := unpadded_if_different(ids)) is not None:
             hashes.append(_trait(PADDED.format(name)))
-            yield _as_once_padded(bare)
+            of_column.append(_as_once_padded(unpadded))
+        spellings.append(of_column)
 
-    for ids, groups in _with_groups(spec, table, spellings):
+    for ids, groups in _side_by_side(*spellings):
         hashes.append(stable_hashes(dated(ids, days), _ROW))
         if days is not None:
             hashes.append(stable_hashes(ids, _ANY_DATE))
@@ -145,6 +179,8 @@ def _spellings_of_version_1(column: pa.Array, ids: pa.Array) -> Iterator[pa.Arra
         yield column.cast(TEXT)
     if pc.any(pc.match_substring_regex(ids, USUAL_UUID)).as_py():
         for text in (pc.replace_substring(ids, "-", ""), ids):
-            yield from (text, pc.utf8_upper(text))
+            yield text
+            yield pc.utf8_upper(text)
     if pc.any(pc.ascii_is_decimal(ids)).as_py():
-        yield from (pc.binary_join_element_wise(ids, *pa.array([zeros, "."], TEXT)) for zeros in ("0", "00"))
+        for decimals in ("0", "00"):
+            yield pc.binary_join_element_wise(ids, pa.scalar(decimals, TEXT), pa.scalar(".", TEXT))

@@ -21,10 +21,10 @@ from pipelines.features.files import file_kinds
 from pipelines.features.files.listing import list_files
 from pipelines.features.files.parquet_source import ParquetSource
 from pipelines.features.read_options import ReadOptions
-from pipelines.features.reader import column_names, under_our_names
+from pipelines.features.reader import column_names, partition_constants, under_our_names
 from pipelines.features.specs import column_errors
 from pipelines.storage.location import Location
-from pipelines.storage.shard import Shard, partitions, read_errors
+from pipelines.storage.shard import Shard, read_errors
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 50
@@ -37,7 +37,9 @@ NOTHING = ["", "NA", "NaN", "nan", "NULL", "null"]
 
 class LabelFiles:
     def __init__(self, place: Location, spec: HeadSpec, options: ReadOptions) -> None:
-        self._place, self._spec, self._options = place, spec, options
+        self._place = place
+        self._spec = spec
+        self._options = options
         self._known = [name for name in (*spec.columns.known, "id") if name not in spec.columns.features]
 
     def tables(self) -> dict[Location, pa.Table]:
@@ -74,27 +76,23 @@ class LabelFiles:
         with column_errors(file), ParquetSource(Shard(file, "", 0)) as source:
             if source.is_empty:
                 return pa.table({})
-            constants = {name: value for name, value in partitions(file).items() if name not in source.names}
-            if not self._is_header(names := self._ours([*source.names, *constants], file)):
+            constants = partition_constants(file, source.names)
+            names = self._ours([*source.names, *constants], file)
+            if not self._is_header(names):
                 raise self.no_header(file, column_names(Shard(file, "", 0)))
             numbered = [names[ours] for ours in self._spec.columns.numbered if ours in names]
-            table = source.table([n for n in source.names if n in names.values()], numbered, self._options.timezone)
+            wanted = [name for name in source.names if name in names.values()]
+            table = source.table(wanted, numbered, self._options.timezone)
             return plain_table(pa.table(under_our_names(table, names, constants, len(table))))
 
     def _read_csv(self, file: Location) -> pa.Table:
-        with read_errors(file), file.filesystem.open_input_stream(file.path) as stream:  # unpacks, going by the suffix
-            if file.info().size > MAX_CSV_BYTES or len(content := _up_to(stream, MAX_CSV_BYTES + 1)) > MAX_CSV_BYTES:
-                raise UsageError(f"{file} is over 2 GiB, the limit for CSV labels.", "Save it as Parquet.")
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise DataError(f"{file} is not UTF-8 text or Parquet.", "Save it as 'CSV UTF-8'.") from error
+        text = _read_text(file)
         lines = list(islice(io.StringIO(text, newline=None), HEADER_WITHIN_LINES))
         for skipped, line in enumerate(lines):
             for separator in SEPARATORS:
                 cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
                 header = [cell.strip() for cell in cells]
-                constants = {name: value for name, value in partitions(file).items() if name not in header}
+                constants = partition_constants(file, header)
                 names = self._ours([*header, *constants], file)
                 if self._is_header(names) and len(header) > 1 and set(names.values()) & set(header):
                     table = _parse(file, text, skipped + 1, separator, header, set(names.values()))
@@ -107,6 +105,20 @@ class LabelFiles:
             for name in columns.keys() & set(self._spec.columns.labels):
                 columns[name] = _typed(name, column_of(table, name), self._spec.labels.class_names(), separator)
         return pa.table(columns)
+
+
+def _read_text(file: Location) -> str:
+    too_large = UsageError(f"{file} is over 2 GiB, the limit for CSV labels.", "Save it as Parquet.")
+    with read_errors(file), file.filesystem.open_input_stream(file.path) as stream:  # unpacks, going by the suffix
+        if file.info().size > MAX_CSV_BYTES:
+            raise too_large
+        content = _up_to(stream, MAX_CSV_BYTES + 1)
+    if len(content) > MAX_CSV_BYTES:
+        raise too_large
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise DataError(f"{file} is not UTF-8 text or Parquet.", "Save it as 'CSV UTF-8'.") from error
 
 
 def _up_to(stream: pa.NativeFile, limit: int) -> bytearray:
@@ -122,15 +134,15 @@ def _parse(file: Location, text: str, skip: int, separator: str, header: list[st
     def skip_unless_data(row: pyarrow.csv.InvalidRow) -> str:
         if row.text == END:
             ends.append(row)
-        return "skip" if not row.text.strip(f' "{separator}') or row.text.startswith("#") else "error"
+        is_blank = not row.text.strip(f' "{separator}')
+        return "skip" if is_blank or row.text.startswith("#") else "error"
 
     used = [name for name in header if name in wanted]
+    names = [name if name in used else f"_{index}" for index, name in enumerate(header)]  # the others may repeat
     with read_errors(file, remedy="Give every row as many cells as the header."):
         table = pyarrow.csv.read_csv(
             pa.py_buffer(f"{text}\n{END}\n".encode()),
-            pyarrow.csv.ReadOptions(
-                skip_rows=skip, column_names=[name if name in used else f"_{i}" for i, name in enumerate(header)]
-            ),
+            pyarrow.csv.ReadOptions(skip_rows=skip, column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_unless_data
             ),
@@ -144,15 +156,19 @@ def _parse(file: Location, text: str, skip: int, separator: str, header: list[st
 def _typed(name: str, text: pa.Array, classes: Sequence[str], separator: str) -> pa.Array:
     """CSV text as lists where it is in brackets, as numbers where it has a decimal comma, else as it is."""
     folded = {label.casefold() for label in classes}
-    text = pc.if_else(pc.is_in(text, pa.array([word for word in NOTHING if word.casefold() not in folded])), None, text)
+    empty_words = [word for word in NOTHING if word.casefold() not in folded]
+    text = pc.if_else(pc.is_in(text, pa.array(empty_words)), None, text)
     if pc.any(pc.starts_with(text, "[")).as_py():
         try:
-            lists = pa.array(
-                [cell and json.loads(re.sub(r"(?i)\binf\b|\bnan\b|None", "null", cell)) for cell in text.to_pylist()]
-            )
+            lists = pa.array([_from_json(cell) if cell else cell for cell in text.to_pylist()])
         except (ValueError, pa.ArrowException) as error:
             raise ColumnError(f"{name} must hold lists such as [2.0, 1.9]: {error}") from error
         return lists if is_list(lists.type) else text
     if separator == "," and pc.any(pc.match_substring_regex(text, r"^\d+,\d{3}$")).as_py():
         raise ColumnError(f"{name} has a comma that could be decimal or mark thousands; use a decimal point")
     return pc.replace_substring_regex(text, r"^(-?\d+),(\d+)$", r"\1.\2")
+
+
+def _from_json(cell: str) -> object:
+    """Also as Python prints a list, with inf, nan or None in it."""
+    return json.loads(re.sub(r"(?i)\binf\b|\bnan\b|None", "null", cell))

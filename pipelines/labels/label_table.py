@@ -1,6 +1,7 @@
 """Labels that arrive apart from the features, and their join to the rows."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from pipelines.features.read_options import ReadOptions
 from pipelines.features.rejects import to_parquet
 from pipelines.features.specs import column_errors
 from pipelines.keys import dates
-from pipelines.keys.ids import as_text, canonical, has_lost_digits, is_number, without_padding
+from pipelines.keys.ids import as_text, canonical, has_lost_digits, is_number, unpadded_if_different
 from pipelines.keys.row_keys import dated, days_of
 from pipelines.labels.label_files import LabelFiles
 from pipelines.storage.location import Location
@@ -30,29 +31,49 @@ class _Index:
     entries: Array  # the table's row for each
 
 
+class _IndexKind(NamedTuple):
+    is_dated: bool
+    against_numbers: bool
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    """Some rows of the data, in the form in which `index` would have them."""
+
+    index: _Index
+    ids: pa.Array
+    keys: pa.Array  # the ids, with their dates if the index has dates
+
+
 class LabelTable:
     def __init__(self, file: Location, spec: HeadSpec, options: ReadOptions) -> None:
-        self.file, self._spec, self._zone = file, spec, options.timezone
+        self.file = file
+        self._spec = spec
+        self._zone = options.timezone
         files = LabelFiles(file, spec, options)
-        if not (tables := files.tables()):
+        tables = files.tables()
+        if not tables:
             raise DataError(f"{file} has no row with a {spec.columns.id}.", "Check the export.")
         first = next(iter(tables.values()))
         join = spec.labels.join_columns(first)
-        self._own_id, self._row_id = join.in_labels, join.in_rows
+        self._own_id = join.in_labels
+        self._row_id = join.in_rows
         for name in (*spec.columns.labels, spec.columns.date):  # a null filled in for one could pass for "no event"
-            if 0 < len(lacking := [one for one in tables if name not in tables[one].column_names]) < len(tables):
+            lacking = [one for one, table in tables.items() if name not in table.column_names]
+            if 0 < len(lacking) < len(tables):
                 raise DataError(f"{lacking[0]} has no {name}, unlike other files there.", "Give all the same columns.")
         for one, table in tables.items():
             if self._own_id not in table.column_names:
                 raise files.no_header(one, table.column_names)
             tables[one] = table.filter(~is_missing(column_of(table, self._own_id)))
         self._label_names = [name for name in spec.columns.labels if name in first.column_names]
-        self._tables, self._ids = tables, pa.concat_arrays([self._ids_of(*item) for item in tables.items()])
+        self._tables = tables
+        self._ids = pa.concat_arrays([self._ids_of(one, table) for one, table in tables.items()])
         if not len(self._ids):
             raise DataError(f"{file} has no row with a {self._own_id}.", "Check the export.")
         self._labels = pa.table({name: self._joined_labels(name) for name in self._label_names})
         self._has_numbers = all(is_number(table[self._own_id].type) for table in tables.values())
-        self._indexes: dict[tuple[bool, bool], _Index] = {}
+        self._indexes: dict[_IndexKind, _Index] = {}
 
     def _ids_of(self, file: Location, table: pa.Table) -> pa.Array:
         column = column_of(table, self._own_id)
@@ -65,18 +86,19 @@ class LabelTable:
 
     def _joined_labels(self, name: str) -> pa.ChunkedArray:
         columns = [column_of(table, name) for table in self._tables.values()]
-        if len({column.type for column in columns}) > 1 and not any(pa.types.is_nested(c.type) for c in columns):
+        types = {column.type for column in columns}
+        if len(types) > 1 and not any(map(pa.types.is_nested, types)):
             columns = [as_text(column) for column in columns]
         try:
-            return pa.concat_tables((pa.table({name: column}) for column in columns), promote_options="permissive")[0]
+            tables = [pa.table({name: column}) for column in columns]
+            return pa.concat_tables(tables, promote_options="permissive")[name]
         except pa.ArrowException as error:
             raise DataError(f"The files of {self.file} differ in the type of {name}: {error}", "Use one.") from error
 
     @property
     def digest(self) -> str:
-        return checksum(
-            "".join(checksum(to_parquet(table.combine_chunks())) for table in self._tables.values()).encode()
-        )
+        of_files = [checksum(to_parquet(table.combine_chunks())) for table in self._tables.values()]
+        return checksum("".join(of_files).encode())
 
     def match(self, rows: pa.Table) -> tuple[pa.Table, Array]:
         """The rows that have an entry here, with its labels, and which rows those are."""
@@ -88,14 +110,14 @@ class LabelTable:
                 f"The data has {spec.columns.date}, but {self.file} does not.",
                 f"A label belongs to one date: add that column, or name it with --column {spec.columns.date}=NAME.",
             )
-        index, ids, days = self._keys_of(rows)
-        found = pc.index_in(dated(ids, days), index.keys).fill_null(-1).to_numpy()
+        lookup = self._lookup(rows)
+        found = pc.index_in(lookup.keys, lookup.index.keys).fill_null(-1).to_numpy()
         matched = found >= 0
         with column_errors(self.file):
-            self._require_whole_ids(ids.filter(~matched), ids)
+            self._require_whole_ids(lookup.ids.filter(~matched), lookup.ids)
         own_labels = [name for name in spec.columns.labels if name in rows.column_names]
         labelled = rows.drop_columns(own_labels).filter(matched)
-        labels = self._labels.take(index.entries[found[matched]])
+        labels = self._labels.take(lookup.index.entries[found[matched]])
         for name in labels.column_names:
             labelled = labelled.append_column(name, labels[name])
         return labelled, matched
@@ -104,60 +126,66 @@ class LabelTable:
         """For rejected rows, whose keys may be unsound."""
         if self._row_id not in rows.column_names:
             return np.zeros(len(rows), bool)
-        index, ids, days = self._keys_of(rows)
-        return np.asarray(pc.is_in(dated(ids, days), index.keys))
+        lookup = self._lookup(rows)
+        return np.asarray(pc.is_in(lookup.keys, lookup.index.keys))
 
     def example_keys(self, rows: pa.Table) -> str:
-        index, ids, days = self._keys_of(rows[:1])
-        return f"Its keys look like '{index.keys[0]}', and the data's {self._row_id} like '{dated(ids, days)[0]}'."
+        lookup = self._lookup(rows[:1])
+        return f"Its keys look like '{lookup.index.keys[0]}', and the data's {self._row_id} like '{lookup.keys[0]}'."
 
     @property
     def _first_table(self) -> pa.Table:
         return next(iter(self._tables.values()))
 
-    def _keys_of(self, rows: pa.Table) -> tuple[_Index, pa.Array, pa.Array | None]:
-        """The index to look `rows` up in, and their ids and days. Against numbers, leading zeros don't count."""
+    def _lookup(self, rows: pa.Table) -> _Lookup:
+        """Against numbers, leading zeros don't count."""
         column = column_of(rows, self._row_id)
         ids = canonical(column)
         days = days_of(self._spec, rows) if self._spec.columns.date in self._first_table.column_names else None
-        variant = (days is not None, is_number(column.type))
+        kind = _IndexKind(is_dated=days is not None, against_numbers=is_number(column.type))
         with column_errors(self.file):
-            if variant not in self._indexes:
-                self._indexes[variant] = self._index(*variant)
-            if self._has_numbers and not (bare := without_padding(ids)).equals(ids):
-                if pc.count_distinct(bare) != pc.count_distinct(ids):
+            if kind not in self._indexes:
+                self._indexes[kind] = self._index(kind)
+            unpadded = unpadded_if_different(ids) if self._has_numbers else None
+            if unpadded is not None:
+                if pc.count_distinct(unpadded) != pc.count_distinct(ids):
                     raise ColumnError("its ids are numbers, and the data's differ in leading zeros; save them as text")
-                ids = bare
-        return self._indexes[variant], ids, days
+                ids = unpadded
+        return _Lookup(self._indexes[kind], ids, dated(ids, days))
 
     def _require_whole_ids(self, unmatched: pa.Array, every: pa.Array) -> None:
         """A spreadsheet drops leading zeros, and zeroes the digits after the fifteenth."""
         if not len(unmatched):
             return
-        ours = self._ids
-        if not (bare := without_padding(unmatched)).equals(unmatched):
-            is_cut = pc.and_not(pc.and_(pc.not_equal(bare, unmatched), pc.is_in(bare, ours)), pc.is_in(bare, every))
+        unpadded = unpadded_if_different(unmatched)
+        if unpadded is not None:
+            would_match = pc.and_(pc.not_equal(unpadded, unmatched), pc.is_in(unpadded, self._ids))
+            is_another_row = pc.is_in(unpadded, every)
+            is_cut = pc.and_not(would_match, is_another_row)
             if is_cut.true_count:
-                padded, cut = unmatched.filter(is_cut)[0], bare.filter(is_cut)[0]
+                padded = unmatched.filter(is_cut)[0]
+                cut = unpadded.filter(is_cut)[0]
                 raise ColumnError(f"it has the id {cut} and the data {padded}; save ids as text, with leading zeros")
-        long_ids = _longer_than_a_spreadsheets(ours)
+        long_ids = _longer_than_a_spreadsheets(self._ids)
         if len(long_ids) and _are_zeroed(long_ids) and not _are_zeroed(_longer_than_a_spreadsheets(unmatched)):
             raise ColumnError(f"the id {long_ids[0]} has lost its last digits in a spreadsheet; save ids as text")
 
-    def _index(self, is_dated: bool, against_numbers: bool) -> _Index:
+    def _index(self, kind: _IndexKind) -> _Index:
         ids = self._ids
-        if against_numbers:
+        if kind.against_numbers:
             if unclear := ids.filter(pc.match_substring_regex(ids, THOUSANDS)):
                 raise ColumnError(f"the id {unclear[0]} may have a thousands separator; save ids as plain digits")
             ids = pc.replace_substring_regex(ids, r"^\+?0*(\d+?)(?:[.,]0*)?$", r"\1")
-        keys = dated(ids, self._days(ids) if is_dated else None)
+        keys = dated(ids, self._days(ids) if kind.is_dated else None)
         encoded = keys.dictionary_encode()
         codes = encoded.indices.to_numpy()
-        entries = np.unique(codes, return_index=True)[1]
-        repeats = np.flatnonzero(entries[codes] != np.arange(len(codes)))
-        firsts, agains = (self._labels.take(rows).to_pylist() for rows in (entries[codes[repeats]], repeats))
-        for row, first, again in zip(repeats, firsts, agains, strict=True):
-            if list(map(_comparable, first.values())) != list(map(_comparable, again.values())):
+        _, entries = np.unique(codes, return_index=True)
+        first_with_key = entries[codes]
+        repeats = np.flatnonzero(first_with_key != np.arange(len(codes)))
+        first_labels = self._labels.take(first_with_key[repeats]).to_pylist()
+        repeated_labels = self._labels.take(repeats).to_pylist()
+        for row, first, again in zip(repeats, first_labels, repeated_labels, strict=True):
+            if any(_comparable(first[name]) != _comparable(again[name]) for name in first):
                 raise ColumnError(f"{keys[row]} has conflicting labels, {first} and {again}; keep one")
         return _Index(encoded.dictionary, entries)
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from heads.decoding import rejected_rows
 from heads.rows import LABELLED, REASON, Array, Problems
+from heads.rows.ragged import edges_of
 from heads.rows.targets import Targets
 from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
@@ -39,7 +40,8 @@ class Labelled:
         """The keys and groups of some of the labelled rows, in no particular order."""
         wanted = np.zeros(len(self._order), bool)
         wanted[self._order[rows]] = True
-        by_table = np.split(wanted, np.cumsum([len(table) for table in self._key_tables])[:-1])
+        table_ends = np.cumsum([len(table) for table in self._key_tables])
+        by_table = np.split(wanted, table_ends[:-1])
         return [table.filter(some) for table, some in zip(self._key_tables, by_table, strict=True)]
 
     def require_some(self, spec: HeadSpec, data: object) -> None:
@@ -54,57 +56,71 @@ def label_rows(
     spec: HeadSpec, tables: Sequence[tuple[str, pa.Table]], labels: LabelTable | None, unread: Sequence[pa.Table] = ()
 ) -> Labelled:
     """`tables` pairs each table with the name of its source. `unread` has the rows that were rejected earlier."""
-    positions, targets, keys, mislabelled, matches = [], [], [], [], 0
-    starts = np.r_[0, np.cumsum([len(table) for _, table in tables])].astype(np.int64)
-    sources = pa.array([source for source, _ in tables], pa.string())
-    for indexes in _by_schema(tables):
-        table, source = pa.concat_tables(tables[index][1] for index in indexes), tables[indexes[0]][0]
-        rows = np.concatenate([np.arange(starts[index], starts[index + 1]) for index in indexes])
+    positions = []
+    targets = []
+    keys = []
+    mislabelled = []
+    matches = 0
+    sources = [source for source, _ in tables]
+    contents = [table for _, table in tables]
+    edges = edges_of(np.array([len(table) for table in contents], np.int64))
+    row_count = int(edges[-1])
+    for indexes in _by_schema(contents):
+        source = sources[indexes[0]]
+        table = pa.concat_tables(contents[index] for index in indexes)
+        rows = np.concatenate([np.arange(edges[index], edges[index + 1]) for index in indexes])
         with column_errors(source):
-            if (
-                days := days_of(spec, table)
-            ) is not None:  # while all the rows are there to show the order of day and month
+            days = days_of(spec, table)  # while all the rows are there to show the order of day and month
+            if days is not None:
                 table = table.set_column(table.column_names.index(spec.columns.date), spec.columns.date, days)
             if labels:
                 table, matched = labels.match(table)
-                rows, matches = rows[matched], matches + len(table)
+                rows = rows[matched]
+                matches += len(table)
         problems = Problems(len(table))
         with column_errors(labels.file if labels else source):
             found = spec.labels.targets(table, problems)
         usable = found.labelled & problems.ok
         if bad := rejected_rows(spec, table, problems):
-            origins = sources.take(np.searchsorted(starts, rows[~problems.ok], "right") - 1)
+            table_of_row = np.searchsorted(edges, rows[~problems.ok], "right") - 1
+            origins = pa.array([sources[index] for index in table_of_row], pa.string())
             mislabelled.append(_naming_labels(bad, labels).append_column(SOURCE, origins))
         positions.append(rows[usable])
         targets.append(found.take(np.flatnonzero(usable)))
         keys.append(table.select(spec.columns.key_and_group(table.column_names)).filter(usable))
-    if labels and starts[-1] and not matches:
-        example = labels.example_keys(next(table for _, table in tables if len(table)))
+    if labels and row_count and not matches:
+        example = labels.example_keys(next(table for table in contents if len(table)))
         raise DataError(f"{labels.file} matches no row of the data.", f"{example} Check dates and leading zeros.")
 
     every = np.concatenate([np.empty(0, np.int64), *positions])
     order = every.argsort()
     groups = np.concatenate([np.empty(0, np.uint64), *(group_hashes(spec, table) for table in keys)])
-    unread_with_label = [some.filter(labels.has_entry(some) if labels else some[LABELLED]) for some in unread if some]
+    unread_with_label = [_with_label(rejected, labels) for rejected in unread if rejected]
     lost = join_rejects(spec, [*unread_with_label, *mislabelled])
     return Labelled(
         positions=every[order],
         targets=Targets.joined(targets).take(order),
         groups=groups[order],
         rejected=join_rejects(spec, [*unread, *mislabelled]),
-        rows_in=int(starts[-1]) + sum(map(len, unread)),
-        rows_unlabelled=int(starts[-1]) - len(every) - sum(map(len, mislabelled)),
+        rows_in=row_count + sum(map(len, unread)),
+        rows_unlabelled=row_count - len(every) - sum(map(len, mislabelled)),
         labelled_rows=Subset("labelled rows", len(every) + len(lost), lost),
         _key_tables=keys,
         _order=order,
     )
 
 
-def _by_schema(tables: Sequence[tuple[str, pa.Table]]) -> list[list[int]]:
+def _with_label(rejected: pa.Table, labels: LabelTable | None) -> pa.Table:
+    has_label = labels.has_entry(rejected) if labels else rejected[LABELLED]
+    return rejected.filter(has_label)
+
+
+def _by_schema(tables: Sequence[pa.Table]) -> list[list[int]]:
     """Tables are joined only when their columns are the same: a filled-in null could pass for "no event"."""
     indexes: dict[pa.Schema, list[int]] = {}
-    previous, members = None, list[int]()
-    for index, (_, table) in enumerate(tables):
+    previous = None
+    members: list[int] = []
+    for index, table in enumerate(tables):
         if not len(table):
             continue
         if previous is None or table.schema != previous:  # comparing is much quicker than hashing
