@@ -12,7 +12,9 @@ from heads.rows import Array
 WORST_ERROR = 0.01
 MEAN_ERROR = 0.002
 STEEPEST_SIGMOID = 0.25
-FIRST_ROWS, LATER_ROWS, ROWS_BETWEEN = 64, 8, 1024
+FIRST_ROWS = 64
+LATER_ROWS = 8
+ROWS_BETWEEN = 1024
 # Errors grow with the features, so rows this much larger than any measured so far are measured too.
 LARGER = 1.25
 
@@ -37,12 +39,14 @@ class PrecisionGuard:
         """From the logits of the measured rows, in both precisions."""
         measured = self._measured + len(sizes)
         for name, logits in exact.items():
+            rounded = narrow[name].float()
             # Taken at a cut-off, since a row that is measured near 0 or 1 hides what its like would lose there.
-            worst = STEEPEST_SIGMOID * (narrow[name].float() - logits).abs().max()
-            self._error_sums[name] += len(sizes) * float(
-                (narrow[name].float().sigmoid() - logits.sigmoid()).abs().mean()
-            )
-            if not (worst <= WORST_ERROR and self._error_sums[name] / measured <= MEAN_ERROR):
+            worst = STEEPEST_SIGMOID * (rounded - logits).abs().max()
+            batch_mean = float((rounded.sigmoid() - logits.sigmoid()).abs().mean())
+            self._error_sums[name] += len(sizes) * batch_mean
+            mean = self._error_sums[name] / measured
+            if not (worst <= WORST_ERROR and mean <= MEAN_ERROR):  # so NaN fails too
                 self.failed = True
-        self._measured, self._unmeasured = measured, 0
+        self._measured = measured
+        self._unmeasured = 0
         self._largest = max(self._largest, float(sizes.max()))

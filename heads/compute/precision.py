@@ -51,7 +51,7 @@ class Compute:
 
     def place(self, head: nn.Module) -> nn.Module:
         """Move a head to the device. Its large fp32 products go to the faster library."""
-        if (self.device.type, self.dtype) == ("cpu", torch.float32) and _onednn_beats_mkl():
+        if self.device.type == "cpu" and self.dtype == torch.float32 and _onednn_beats_mkl():
             for layer in head.modules():
                 if isinstance(layer, nn.Linear) and layer.weight.numel() >= ONEDNN_FROM_WEIGHTS:
                     layer.register_forward_pre_hook(lambda _, inputs: inputs[0].to_mkldnn())

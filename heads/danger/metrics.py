@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from heads.danger.labels import is_dangerous
 from heads.danger.loss import HORIZON_SECONDS, NO_HAZARD
-from heads.metrics.bootstrap import Assessment, Chart, Metric, MetricOptions, Resamples
+from heads.metrics.bootstrap import Assessment, Chart, Guide, Metric, MetricOptions, Resamples
 from heads.metrics.ranking import Ranking
 from heads.rows import Array
 from heads.rows.sequences import column_of
@@ -23,13 +23,23 @@ LEAD_TOLERANCE = 0.25
 class DangerMetrics(Metrics):
     gate = "average_precision"
     names = (
-        *("auroc", "average_precision", "frame_auroc", "frame_average_precision", "clip_error", "frame_error"),
-        *("hazard_accuracy", "average_precision_0.5s", "average_precision_1.0s", "average_precision_1.5s"),
-        *("recall", "lead_time"),
+        "auroc",
+        "average_precision",
+        "frame_auroc",
+        "frame_average_precision",
+        "clip_error",
+        "frame_error",
+        "hazard_accuracy",
+        "average_precision_0.5s",
+        "average_precision_1.0s",
+        "average_precision_1.5s",
+        "recall",
+        "lead_time",
     )
 
     def assess(self, scores: pa.Table, targets: Targets, resamples: Resamples, options: MetricOptions) -> Assessment:
-        valid, clip = targets.frames["valid_frames"], scores["danger"].to_numpy()
+        valid = targets.frames["valid_frames"]
+        clip = scores["danger"].to_numpy()
         frame = column_of(scores, "frame_danger").flatten().drop_null().to_numpy()
         frame_target = targets.frames["danger"][valid]
         clip_of_frame = np.repeat(np.arange(len(clip)), targets.lengths)[valid]
@@ -55,7 +65,8 @@ class DangerMetrics(Metrics):
 
 
 def _error(unit: str, scores: Array, target: Array, rows: Array, resamples: Resamples) -> Metric:
-    model, constant = (resamples.mean(np.abs(guess - target), rows) for guess in (scores, np.median(target)))
+    model = resamples.mean(np.abs(scores - target), rows)
+    constant = resamples.mean(np.abs(np.median(target) - target), rows)
     return Metric(f"Mean absolute error per {unit}", model, constant, higher_is_better=False)
 
 
@@ -64,7 +75,8 @@ def _hazard_accuracy(predicted: Array, hazard: Array, resamples: Resamples) -> M
     if not len(rows):
         return Metric("Hazard accuracy", undefined="no clip has a hazard label")
     commonest = np.bincount(hazard[rows]).argmax()
-    model, constant = (resamples.mean(guess == hazard[rows], rows) for guess in (predicted[rows], commonest))
+    model = resamples.mean(predicted[rows] == hazard[rows], rows)
+    constant = resamples.mean(commonest == hazard[rows], rows)
     return Metric("Hazard accuracy", model, constant)
 
 
@@ -86,16 +98,21 @@ def _alarms(clip: Array, tta: Array, resamples: Resamples, rate: float) -> dict[
         np.maximum.at(by_video, resamples.group_of[where], values[where])
         return by_video
 
-    recall_title, lead_title = (f"{name} at {rate:.0%} false alarms" for name in ("Recall", "Lead time (s)"))
+    recall_title = f"Recall at {rate:.0%} false alarms"
+    lead_title = f"Lead time (s) at {rate:.0%} false alarms"
     before = (tta > 0) & (tta <= HORIZON_SECONDS)
-    has_event, can_warn = (np.isfinite(highest(clip, where)) for where in (np.isfinite(tta), before))
+    has_event = np.isfinite(highest(clip, np.isfinite(tta)))
+    can_warn = np.isfinite(highest(clip, before))
     peaks = highest(clip, np.isposinf(tta))
     peaks = np.sort(peaks[np.isfinite(peaks) & ~has_event])
     if not len(peaks) or not can_warn.any():
         why = f"needs videos of both kinds; {len(peaks)} have no event, {can_warn.sum()} have clips before one"
         return {"recall": Metric(recall_title, undefined=why), "lead_time": Metric(lead_title, undefined=why)}
-    lead = highest(tta, before & (clip > peaks[-1 - int(len(peaks) * rate)]))
-    warned, first_row = np.isfinite(lead), np.unique(resamples.group_of, return_index=True)[1]
+    false_alarms_allowed = int(len(peaks) * rate)
+    threshold = peaks[-1 - false_alarms_allowed]
+    lead = highest(tta, before & (clip > threshold))
+    warned = np.isfinite(lead)
+    _, first_row = np.unique(resamples.group_of, return_index=True)
     recall = Metric(recall_title, resamples.mean(warned[can_warn], first_row[can_warn]), rate)
     if not warned.any():
         return {"recall": recall, "lead_time": Metric(lead_title, undefined="no event got a warning")}
@@ -107,10 +124,9 @@ def _approach(clip: Array, tta: Array, target: Array) -> list[Chart]:
     if not near.any():
         return []
     seconds, step = np.unique((tta[near] * 4).round() / 4, return_inverse=True)
-    model, wanted = (np.bincount(step, values[near]) / np.bincount(step) for values in (clip, target))
+    clips_at_step = np.bincount(step)
+    model = np.bincount(step, weights=clip[near]) / clips_at_step
+    wanted = np.bincount(step, weights=target[near]) / clips_at_step
     series = {"model": (-seconds, model)}
-    return [
-        Chart(
-            "Danger as the event nears", "seconds from the event", "mean danger", series, ("target", -seconds, wanted)
-        )
-    ]
+    guide = Guide("target", -seconds, wanted)
+    return [Chart("Danger as the event nears", "seconds from the event", "mean danger", series, guide)]

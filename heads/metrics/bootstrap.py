@@ -5,6 +5,7 @@ all resamples from one matrix product, so a million rows cost little more than a
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -35,7 +36,8 @@ class Resamples:
         self.groups = len(distinct)
         self.buckets = min(self.groups, MAX_BUCKETS)
         rng = np.random.default_rng(0)
-        self.bucket_of = (rng.permutation(self.groups) % self.buckets)[self.group_of]
+        bucket_of_group = rng.permutation(self.groups) % self.buckets
+        self.bucket_of = bucket_of_group[self.group_of]
         drawn = rng.multinomial(self.buckets, np.full(self.buckets, 1 / self.buckets), RESAMPLES)
         self.weights = np.vstack([np.ones(self.buckets), drawn])
 
@@ -83,15 +85,23 @@ class Metric:
         return {"title": self.title} | {key: float(x) if np.isfinite(x) else None for key, x in figures.items()}
 
 
+class Guide(NamedTuple):
+    """The line of a model that knows nothing, or of a perfect one."""
+
+    label: str
+    x: Array
+    y: Array
+
+
 @dataclass(frozen=True)
 class Chart:
-    """Named series of (x, y). `guide` is the series of a model that knows nothing, or of a perfect one."""
+    """Named series of (x, y)."""
 
     title: str
     x_label: str
     y_label: str
     series: dict[str, tuple[Array, Array]]
-    guide: tuple[str, Array, Array] | None = None
+    guide: Guide | None = None
     bars: bool = False
 
 

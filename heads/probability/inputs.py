@@ -29,7 +29,8 @@ class ProbabilityInputs(Inputs):
         if column == "pooled":
             problems.add(sequences.lengths > 1, "wrong shape: pooled must be one vector a row")
             return table, sequences.first(np.ones_like(sequences.lengths)).padded()[:, 0].float()
-        limit, given = self.options.num_tx_positions, np.full(len(table), np.nan)
+        limit = self.options.num_tx_positions
+        given = np.full(len(table), np.nan)
         if "tx_length" in table.column_names:
             try:
                 given = column_of(table, "tx_length").cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -40,7 +41,9 @@ class ProbabilityInputs(Inputs):
         problems.add(short & np.isnan(given), f"fewer than {limit} positions and no tx_length")
         problems.add(short, "tx_length is more than the row's positions")
         problems.add((counts < 1) | (counts != counts.round()), "tx_length is not a whole number from 1 up")
-        return table, _pooled(sequences, np.where(problems.ok, counts, sequences.lengths > 0).astype(np.int64))
+        # A rejected row needs only a count that is safe to pool.
+        counts = np.where(problems.ok, counts, np.minimum(sequences.lengths, 1))
+        return table, _pooled(sequences, counts.astype(np.int64))
 
     def check(self, table: pa.Table, inputs_given: Mapping[str, bool], problems: Problems) -> None:
         if (
@@ -54,8 +57,10 @@ class ProbabilityInputs(Inputs):
         """Rows that are pooled already need no tx_length."""
         if "tx_length" not in table.column_names:
             return {} if column == "pooled" else {"tx_length": False}
-        has_nulls = column != "pooled" and bool(is_missing(column_of(table, "tx_length")).any())
-        return {"tx_length": True} | ({NULL_LENGTHS: True} if has_nulls else {})
+        given = {"tx_length": True}
+        if column != "pooled" and is_missing(column_of(table, "tx_length")).any():
+            given[NULL_LENGTHS] = True
+        return given
 
     def limits(self, seen: Sequence[RowSummary]) -> SettingValues:
         return {"allow_null_tx_length": any(NULL_LENGTHS in batch.inputs_given for batch in seen)}

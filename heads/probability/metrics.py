@@ -20,8 +20,14 @@ class ProbabilityMetrics(Metrics):
 
     gate = "log_loss"
     names = (
-        *("auroc", "average_precision", "recall_at_5pct_fpr", "precision_at_k"),
-        *("log_loss", "brier", "calibration_error", "accuracy"),
+        "auroc",
+        "average_precision",
+        "recall_at_5pct_fpr",
+        "precision_at_k",
+        "log_loss",
+        "brier",
+        "calibration_error",
+        "accuracy",
     )
 
     def assess(self, scores: pa.Table, targets: Targets, resamples: Resamples, options: MetricOptions) -> Assessment:
@@ -37,7 +43,8 @@ def assess(
     from sklearn.metrics import confusion_matrix
 
     index = classes.index(headline)
-    scores, positive = chances[:, index].astype(np.float64), labels == index
+    scores = chances[:, index].astype(np.float64)
+    positive = labels == index
     ranking = Ranking(scores, positive, resamples)
     ones = np.ones(len(labels))
     rows = resamples.total(ones)
@@ -49,7 +56,8 @@ def assess(
     miscalibration = np.abs(resamples.histogram(bins, CALIBRATION_BINS, scores - positive)).sum(1) / rows
     # scikit-learn halves the Brier score of two classes, so that it is the familiar binary one.
     brier_scale = 0.5 if len(classes) == 2 else 1.0
-    brier, brier_baseline = resamples.mean(squared_error), 1 - (shares**2).sum(1)
+    brier = resamples.mean(squared_error) * brier_scale
+    brier_baseline = (1 - (shares**2).sum(1)) * brier_scale
     predicted = chances.argmax(1)
 
     metrics = {
@@ -57,9 +65,9 @@ def assess(
         "average_precision": ranking.average_precision(f"Average precision for {headline}"),
         "recall_at_5pct_fpr": ranking.recall_at("Recall at 5% false positives", 0.05),
         "precision_at_k": ranking.precision_in_top(f"Precision in the top {options.top_k}", options.top_k),
-        "log_loss": Metric("Log loss", resamples.mean(-np.log(truth)), entr(shares).sum(1), False),
-        "brier": Metric("Brier score", brier * brier_scale, brier_baseline * brier_scale, False),
-        "calibration_error": Metric(f"Calibration error for {headline}", miscalibration, 0.0, False),
+        "log_loss": Metric("Log loss", resamples.mean(-np.log(truth)), entr(shares).sum(1), higher_is_better=False),
+        "brier": Metric("Brier score", brier, brier_baseline, higher_is_better=False),
+        "calibration_error": Metric(f"Calibration error for {headline}", miscalibration, 0.0, higher_is_better=False),
         "accuracy": Metric("Accuracy of the band", resamples.mean(predicted == labels), shares.max(1)),
     }
     counts = confusion_matrix(labels, predicted, labels=np.arange(len(classes))).tolist()

@@ -11,7 +11,8 @@ from torch import Tensor
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
-REASON, LABELLED = "reason", "labelled"
+REASON = "reason"
+LABELLED = "labelled"
 
 
 class ColumnError(ValueError):
@@ -26,7 +27,8 @@ class Problems:
         self._reasons: list[str | None] = [None]
 
     def add(self, where: Array | np.bool, reason: str) -> None:
-        if (fresh := where & self.ok).any():
+        fresh = where & self.ok
+        if fresh.any():
             self._codes[fresh] = len(self._reasons)
             self._reasons.append(reason)
 

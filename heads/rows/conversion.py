@@ -20,7 +20,8 @@ def names_like(wanted: str, names: Iterable[str]) -> list[str]:
         return re.sub(r"[\s_-]", "", name).casefold()
 
     names = list(names)
-    return [name for name in names if name == wanted] or [name for name in names if fold(name) == fold(wanted)]
+    exact = [name for name in names if name == wanted]
+    return exact or [name for name in names if fold(name) == fold(wanted)]
 
 
 def is_one_value(values: Any) -> bool:
@@ -50,18 +51,21 @@ def feature_sequences(name: str, values: Any, axes: int) -> Sequences:
             rows = [to_tensor(values)]
         else:
             rows = [to_tensor(row)[None] for row in values]
-        if wrong := [list(row.shape[1:]) for row in rows if row.ndim != axes + 1]:
-            raise ValueError(f"a row has shape {wrong[0]}, but needs {axes} axes")
-        return _joined(Sequences.from_tensor(row) for row in rows)
+        for row in rows:
+            if row.ndim != axes + 1:
+                raise ValueError(f"a row has shape {list(row.shape[1:])}, but needs {axes} axes")
+        return _joined([Sequences.from_tensor(row) for row in rows])
     except (ValueError, TypeError, RuntimeError) as error:
         raise ColumnError(f"{name}: {error}") from error
 
 
-def _joined(pieces: Iterable[Sequences]) -> Sequences:
-    first, *rest = every = list(pieces)
+def _joined(pieces: list[Sequences]) -> Sequences:
+    first, *rest = pieces
     if not rest:
         return first
-    return Sequences(torch.cat([piece.values for piece in every]), np.concatenate([piece.lengths for piece in every]))
+    values = torch.cat([piece.values for piece in pieces])
+    lengths = np.concatenate([piece.lengths for piece in pieces])
+    return Sequences(values, lengths)
 
 
 def to_column(name: str, values: Any) -> pa.Array:
@@ -81,7 +85,8 @@ def _as_arrow(values: Any) -> pa.Array:
     if isinstance(values, np.ndarray) and values.ndim > 1:
         return tensor_to_lists(values)
     if isinstance(values, np.ndarray) and values.dtype.kind == "S":
-        if values.view(np.uint8).max(initial=0) < 128:
+        is_ascii = values.view(np.uint8).max(initial=0) < 128
+        if is_ascii:
             return pa.array(values.astype(str))
         return pa.Array.from_buffers(pa.binary(values.itemsize), len(values), [None, pa.py_buffer(values)])
     if isinstance(values, list | tuple):
@@ -97,7 +102,9 @@ def _plain(values: Any) -> Any:
         values = np.array([_plain(item.reshape(1))[0] for item in values])
     if isinstance(values, Tensor) or (isinstance(values, np.ndarray) and _is_bfloat16(values)):
         tensor = to_tensor(values)
-        values = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        if tensor.dtype == torch.bfloat16:
+            tensor = tensor.float()
+        values = tensor.numpy()
     if isinstance(values, np.ndarray):
         return values.astype(values.dtype.newbyteorder("="), "C")
     return values.copy() if hasattr(values, "iloc") else values

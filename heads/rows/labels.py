@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 from heads.rows import Array, ColumnError, Problems
 from heads.rows.sequences import column_of, is_missing
 
-NO_LABEL, UNKNOWN = -1, -2
-YES, NO = {"true", "yes", "y"}, {"false", "no", "n"}
+NO_LABEL = -1
+UNKNOWN = -2
+YES = {"true", "yes", "y"}
+NO = {"false", "no", "n"}
 
 
 def class_indexes(table: pa.Table, name: str, classes: Sequence[str], problems: Problems, positive: int = 1) -> Array:
@@ -27,7 +29,7 @@ def class_indexes(table: pa.Table, name: str, classes: Sequence[str], problems: 
     known = _spellings([label.casefold() for label in classes], positive)
     spellings = encoded.dictionary.to_pylist()
     codes = encoded.indices.fill_null(len(spellings)).to_numpy()
-    lookup = np.array([*(_index(text, known) for text in spellings), NO_LABEL])
+    lookup = np.array([_index(text, known) for text in spellings] + [NO_LABEL])  # nulls have the last code
     hint = f"(the head's classes are {', '.join(classes[:30])})"
     for code in np.flatnonzero(lookup == UNKNOWN)[:20]:
         problems.add(codes == code, f"unknown {name} {spellings[code]!r} {hint}")

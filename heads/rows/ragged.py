@@ -72,6 +72,8 @@ def runs_of_like_length(lengths: Array) -> Iterator[slice]:
         for row, length in enumerate(lengths.tolist()):
             if not is_cheap(row + 1 - start, max(longest, length), frames + length):
                 yield slice(start, row)
-                start, longest, frames = row, 0, 0
-            longest, frames = max(longest, length), frames + length
+                start = row
+                longest = frames = 0
+            longest = max(longest, length)
+            frames += length
     yield slice(start, len(lengths))

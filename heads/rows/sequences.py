@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from heads.rows import Array, ColumnError, Problems
-from heads.rows.ragged import is_uniform, positions, real_frames, runs_of_like_length, starts_of
+from heads.rows.ragged import edges_of, is_uniform, positions, real_frames, runs_of_like_length, starts_of
 
 
 @dataclass(frozen=True)
@@ -42,24 +42,31 @@ class Sequences:
             column = column.cast(pa.list_(pa.float32()))
         lengths = list_lengths(column)
         values = column.flatten()
-        if nested := is_list(values.type):
+        nested = is_list(values.type)
+        if nested:
             # A null vector is fine as padding, and is NaN anywhere else.
             if values.null_count and width and width in list_lengths(values):
-                values = values.fill_null(pa.array([np.full(width, np.nan)]).cast(values.type)[0])
-            widths, values = list_lengths(values), values.flatten()
+                nan_vector = pa.array([np.full(width, np.nan)]).cast(values.type)[0]
+                values = values.fill_null(nan_vector)
+            widths = list_lengths(values)
+            values = values.flatten()
         else:
-            widths, lengths = lengths, np.ones_like(lengths)
+            widths = lengths
+            lengths = np.ones_like(lengths)
         if pa.types.is_decimal(values.type) or pa.types.is_null(values.type):
             values = values.cast(pa.float32())
         if not pa.types.is_floating(values.type):
             raise ColumnError(f"the features are {column.type}, not floating-point lists or tensors")
-        width = width or int(np.bincount(widths[widths > 0], minlength=2)[1:].argmax()) + 1
+        width = width or _commonest_width(widths)
         if flat and not nested:
-            good, sizes, lengths = widths % width == 0, widths, widths // width
+            good = widths % width == 0
+            sizes = widths
+            lengths = widths // width
         else:
             row_of = np.repeat(np.arange(len(lengths)), lengths)
-            good = np.bincount(row_of, widths != width, len(lengths)) == 0
-            sizes = np.bincount(row_of, widths, len(lengths)).astype(np.int64)
+            wrong_vectors = np.bincount(row_of, weights=widths != width, minlength=len(lengths))
+            good = wrong_vectors == 0
+            sizes = np.bincount(row_of, weights=widths, minlength=len(lengths)).astype(np.int64)
         numbers = values.to_numpy(zero_copy_only=False)
         if not good.all():
             numbers = numbers[np.repeat(good, sizes)]
@@ -72,7 +79,9 @@ class Sequences:
 
     def only_of_length(self, length: int) -> "Sequences":
         fits = self.lengths == length
-        return self if fits.all() else Sequences(self.values[np.repeat(fits, self.lengths)], self.lengths * fits)
+        if fits.all():
+            return self
+        return Sequences(self.values[np.repeat(fits, self.lengths)], np.where(fits, self.lengths, 0))
 
     def filter(self, keep: Array) -> "Sequences":
         return self if keep.all() else Sequences(self.values[np.repeat(keep, self.lengths)], self.lengths[keep])
@@ -95,9 +104,15 @@ class Sequences:
 
     def runs(self) -> Iterator[tuple[slice, "Sequences"]]:
         """The rows in order, in runs that cost little to pad."""
-        edges = np.r_[0, self.lengths.cumsum()]
+        edges = edges_of(self.lengths)
         for rows in runs_of_like_length(self.lengths):
             yield rows, Sequences(self.values[edges[rows.start] : edges[rows.stop]], self.lengths[rows])
+
+
+def _commonest_width(widths: Array) -> int:
+    """1 if every vector is empty."""
+    counts = np.bincount(widths[widths > 0])
+    return int(counts.argmax()) if len(counts) else 1
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -158,7 +173,7 @@ def per_frame(table: pa.Table, name: str, lengths: Array, problems: Problems) ->
 def to_lists(values: Array, lengths: Array, valid: Array | None = None) -> pa.Array:
     """Values that lie end to end as a list a row, null where not `valid`."""
     flat = pa.array(values, mask=None if valid is None else ~valid)
-    return pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()].astype(np.int32), flat)
+    return pa.ListArray.from_arrays(edges_of(lengths).astype(np.int32), flat)
 
 
 def tensor_to_lists(values: Array) -> pa.Array:
