@@ -15,6 +15,12 @@ def starts_of(lengths: Array) -> Array:
     return starts
 
 
+def edges_of(lengths: Array) -> Array:
+    """Where each row starts, and then where the last one stops."""
+    edges: Array = np.r_[0, lengths.cumsum()]
+    return edges
+
+
 def positions(starts: Array, lengths: Array) -> Array:
     """Every position of the rows that begin at `starts`."""
     every: Array = np.repeat(starts - starts_of(lengths), lengths) + np.arange(lengths.sum())
@@ -66,6 +72,8 @@ def runs_of_like_length(lengths: Array) -> Iterator[slice]:
         for row, length in enumerate(lengths.tolist()):
             if not is_cheap(row + 1 - start, max(longest, length), frames + length):
                 yield slice(start, row)
-                start, longest, frames = row, 0, 0
-            longest, frames = max(longest, length), frames + length
+                start = row
+                longest = frames = 0
+            longest = max(longest, length)
+            frames += length
     yield slice(start, len(lengths))
