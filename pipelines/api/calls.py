@@ -13,7 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipelines.api.arguments import Place
 from pipelines.base.errors import UsageError, explain
-from pipelines.base.process_state import READ_ONLY_WARNING, WhileInUse, redacted_logging
+from pipelines.base.process_state import READ_ONLY_WARNING, WhileInUse, clear_call_caches, redacted_logging
 from pipelines.base.progress import reporting
 from pipelines.session import Session
 from pipelines.storage.location import Location
@@ -29,10 +29,13 @@ take_over_log: ContextVar[Callable[[Log], None] | None] = ContextVar("take_over_
 
 @WhileInUse
 @contextmanager
-def _quiet_libraries() -> Iterator[None]:
+def _borrowed_process() -> Iterator[None]:
     with redacted_logging(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", READ_ONLY_WARNING)
-        yield
+        try:
+            yield
+        finally:
+            clear_call_caches()
 
 
 def api_function(function: Callable[P, R]) -> Callable[P, R]:
@@ -43,7 +46,7 @@ def api_function(function: Callable[P, R]) -> Callable[P, R]:
         given = inspect.signature(function).bind(*arguments, **options).arguments
         types = get_type_hints(function, localns={"LoadedModel": Any}, include_extras=True)
         checked = {name: _checked(name, value, types[name]) for name, value in given.items()}
-        with _quiet_libraries, reporting():
+        with _borrowed_process, reporting():
             try:
                 return function(**checked)  # type: ignore[call-arg]
             except Exception as error:

@@ -5,12 +5,14 @@ import os
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import lru_cache
 from threading import Lock
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from pipelines.base.redaction import redact
 from pipelines.base.text import printable
 
+P = ParamSpec("P")
 T = TypeVar("T")
 # What torch says on seeing Arrow's memory, which we only read.
 READ_ONLY_WARNING = "The given (NumPy array|buffer) is not writable"
@@ -74,3 +76,22 @@ def redacted_logging() -> Iterator[None]:
 
 def safe_traceback(error: BaseException) -> str:
     return printable(redact("".join(traceback.format_exception(error))))
+
+
+_per_call_caches: list[Callable[[], None]] = []
+
+
+def cached_for_the_call(maxsize: int | None = None) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`lru_cache` for what would be stale or a burden by a notebook's next call."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        cached = lru_cache(maxsize)(function)
+        _per_call_caches.append(cached.cache_clear)
+        return cast(Callable[P, T], cached)
+
+    return decorate
+
+
+def clear_call_caches() -> None:
+    for clear in _per_call_caches:
+        clear()

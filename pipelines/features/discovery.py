@@ -16,7 +16,7 @@ from pipelines.features.cache.record import Layout
 from pipelines.features.files import file_kinds
 from pipelines.features.files.listing import Listing, list_files
 from pipelines.storage.location import Location
-from pipelines.storage.shard import Shard, digest_of, fingerprint, read_errors
+from pipelines.storage.shard import RowRange, Shard, digest_of, fingerprint, read_errors
 from pipelines.storage.threads import in_threads
 
 SHARD_BYTES = 128 << 20
@@ -134,6 +134,6 @@ def _split(shard: Shard) -> list[Shard]:
         stop += metadata.row_group(index).num_rows
         size = shard.size * (stop - start) // max(metadata.num_rows, 1)
         if stop > start and (size >= SHARD_BYTES // 2 or stop == metadata.num_rows):
-            pieces.append(replace(shard, size=size, rows=(start, stop)))
+            pieces.append(replace(shard, size=size, rows=RowRange(start, stop)))
             start = stop
     return pieces

@@ -36,8 +36,9 @@ def picture(chart: Chart) -> str:
             else:
                 axes.plot(x, y, label=name, color=colour, marker="o" if len(x) < 30 else "", markersize=3)
         if chart.guide:
-            label, x, y = chart.guide
-            axes.plot(x, y, label=label, color="#9ca3af", linestyle="--", linewidth=1)
+            axes.plot(
+                chart.guide.x, chart.guide.y, label=chart.guide.label, color="#9ca3af", linestyle="--", linewidth=1
+            )
         if chart.guide or len(chart.series) > 1:
             axes.legend()
         svg = io.BytesIO()

@@ -155,7 +155,7 @@ class SavedScores:
     def _require_whole(self, shard: Shard) -> None:
         if not (summary := self._summaries.get(self._keys[shard])):
             raise self._not_saved(shard)
-        if shard.rows and summary.scored + summary.rejected != shard.rows[1] - shard.rows[0]:
+        if shard.rows and summary.scored + summary.rejected != shard.rows.stop - shard.rows.start:
             raise DataError(
                 f"{shard.file} does not have the rows that were recorded for it.",
                 "Import its sources into a new cache.",

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -20,6 +19,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from pipelines.base.errors import UsageError
+from pipelines.base.process_state import cached_for_the_call
 from pipelines.base.redaction import has_credentials
 
 DAY = 86_400
@@ -28,7 +28,7 @@ STAGED_NAME = re.compile(r"\.riskheads-[0-9a-f]{32}\.tmp")
 GIVE_CREDENTIALS = "Give credentials in the environment or through an instance role."
 
 
-@cache
+@cached_for_the_call()  # it holds the credentials and the endpoint that it was made with
 def _filesystem(scheme: str, bucket: str, query: str) -> fs.FileSystem:
     if not scheme:
         return fs.LocalFileSystem()

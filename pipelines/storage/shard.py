@@ -38,7 +38,7 @@ class Shard:
     file: Location
     fingerprint: str  # changes whenever the content may have
     size: int
-    rows: tuple[int, int] | None = None  # start and stop; None for the whole file
+    rows: RowRange | None = None  # None for the whole file
     cached: bool = False
     checksum: str | None = None  # of a cache file, if its record has one
     arrival: str = ""  # the commit that first brought these rows of a cache
@@ -49,12 +49,8 @@ class Shard:
         return digest(self.fingerprint, self.rows, None if self.cached else str(self.file))
 
     @property
-    def row_range(self) -> RowRange | None:
-        return RowRange(*self.rows) if self.rows else None
-
-    @property
     def first_row(self) -> int:
-        return self.row_range.start if self.row_range else 0
+        return self.rows.start if self.rows else 0
 
     @property
     def cost(self) -> int:
@@ -118,7 +114,7 @@ def read_errors(file: Location, *malformed: type[BaseException], remedy: str = R
 
 def overlapping_groups(metadata: pq.FileMetaData, shard: Shard) -> Iterator[GroupSlice]:
     """The rows of `shard` in each row group that has any."""
-    wanted = shard.row_range or RowRange(0, metadata.num_rows)
+    wanted = shard.rows or RowRange(0, metadata.num_rows)
     rows_before = 0
     for group in range(metadata.num_row_groups):
         group_rows = metadata.row_group(group).num_rows

@@ -226,7 +226,7 @@ class CacheFile:
         schema = self._parquet.schema_arrow
         written = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata.metadata[b"ARROW:schema"])))
         rows = sum(metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
-        rows_needed = shard.row_range.stop if shard.row_range else 0
+        rows_needed = shard.rows.stop if shard.rows else 0
         if (
             written.names != schema.names
             or rows != metadata.num_rows

@@ -14,7 +14,6 @@ import types
 import uuid
 import zipfile
 import zlib
-from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -23,6 +22,7 @@ import torch
 from pyarrow import fs
 
 from pipelines.base.errors import DataError
+from pipelines.base.process_state import cached_for_the_call
 from pipelines.storage.location import Location
 from pipelines.storage.shard import fingerprint, read_errors
 
@@ -47,7 +47,7 @@ def load_tensors(file: Location) -> Any:
         return _load_torch(path, file)
 
 
-@lru_cache(maxsize=1)
+@cached_for_the_call(maxsize=1)
 def _private_copy(file: Location, version: str) -> IO[bytes]:
     """Mapping the user's own file would end this process, without a word, if it were rewritten meanwhile."""
     copy = _nameless_file()
