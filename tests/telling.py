@@ -37,7 +37,10 @@ def valued(ids, value=1.0):
 def published(out, strength=1.0):
     """The (id, value) pairs that the scores at `out` stand for, sorted."""
     with pa.OSFile(f"{out}/scores.parquet") as file:
-        scores = pq.read_table(file)
+        return told_by(pq.read_table(file), strength)
+
+
+def told_by(scores, strength):
     chances = scores["score"].to_numpy().astype(np.float64)
     values = (np.log(2 * chances / (1 - chances)) / strength).round(3)
     return sorted(zip(scores["customer_id"].to_pylist(), values.tolist(), strict=True))

@@ -72,12 +72,21 @@ def test_every_setting_is_documented():
     assert [key for key in keys if f"`{key}" not in page] == []
 
 
-def test_the_python_snippets_run(tmp_path, monkeypatch):
+def test_the_snippets_on_caches_and_heads_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     writing, using = ({}, {})
-    for block, names in zip(blocks("python", "docs/python.md"), (writing, using), strict=True):
+    for block, names in zip(blocks("python", "docs/python.md")[2:], (writing, using), strict=True):
         exec(block, names)
     assert (writing["writer"].rows_written, using["scores"].shape) == (2, (2,))
+
+
+def test_the_architecture_page_names_files_that_exist():
+    names = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    files = [str(file) for folder in ("heads", "pipelines", "tests") for file in (ROOT / folder).rglob("*.py")]
+    assert (len(names) > 30, [name for name in names if not any(file.endswith(f"/{name}") for file in files)]) == (
+        True,
+        [],
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -8,7 +8,7 @@ import ray
 import torch
 from transformers import AutoModel, AutoTokenizer
 
-from pipelines import CacheWriter
+from riskheads import CacheWriter
 
 SPLITS = {date(2011, 3, 1): "train", date(2011, 6, 1): "train", date(2011, 9, 1): "test"}
 SENTENCE = "{} number {}: {} items, {} pounds, {} days ago"

@@ -8,7 +8,7 @@ import ray
 import torch
 from transformers import AutoModel
 
-from pipelines import CacheWriter
+from riskheads import CacheWriter
 
 FPS, WINDOW, STRIDE = 10, 8, 2
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])

@@ -32,6 +32,7 @@ take_over_log: ContextVar[Callable[[Log], None] | None] = ContextVar("take_over_
 def _borrowed_process() -> Iterator[None]:
     with redacted_logging(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", READ_ONLY_WARNING)
+        warnings.filterwarnings("ignore", module="mlflow")  # advice on how we call it
         try:
             yield
         finally:
@@ -70,9 +71,11 @@ def open_session(
     workspace: Place | None, preferred: Location | None = None, *, embedded: bool = False, warm_up: str | None = None
 ) -> Iterator[Session]:
     """In `workspace`, else `preferred`, else the usual one. Nothing that it starts outlasts it."""
-    if workspace or not preferred:
-        preferred = Location.of(workspace or os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads")
-    session = Session(preferred, embedded)
+    if workspace:
+        root = Location.of(workspace)
+    else:
+        root = preferred or Location.of(os.environ.get("RISKHEADS_WORKSPACE") or ".riskheads")
+    session = Session(root, embedded)
     with ExitStack() as cleanup:
         if take_over := take_over_log.get():
             take_over(session.log)

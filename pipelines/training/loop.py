@@ -40,7 +40,7 @@ class Validation:
 
 
 class TrainLoop:
-    """The feeds know nothing of the model, and the learner nothing of where its batches come from."""
+    """The feeds hold no weights, and the learner knows nothing of where its batches come from."""
 
     def __init__(self, job: TrainJob, device: torch.device, stream: Stream, least_ranks: int = 1) -> None:
         self.job, self.ranks = job, Ranks()

@@ -7,14 +7,15 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from pipelines.demo.results import DemoResult
 from tests.processes import alive, family, until
-from tests.support import command, customers, start, write
+from tests.support import ROOT, command, customers, start, write
 
 pytestmark = pytest.mark.ray
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace to watch connections")
-def test_the_demo_learns_stays_on_loopback_and_leaves_a_night_that_runs(tmp_path):
+def test_the_demo_learns_stays_on_loopback_and_leaves_a_night_that_runs(tmp_path, monkeypatch):
     trace, home = tmp_path / "trace", tmp_path / "home"
     home.mkdir()
     watched = [
@@ -48,6 +49,16 @@ def test_the_demo_learns_stays_on_loopback_and_leaves_a_night_that_runs(tmp_path
     assert listening <= loopback
     assert len(listening) * len(contacted) > 0
     assert not list(home.glob("*ray*"))
+
+    calling, predicting, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    # The docs' first snippets, on the demo that is there already.
+    exec(
+        calling.replace('riskheads.demo("demo")', "made").replace('"demo/', '"the demo/'),
+        names := {"made": DemoResult(**result)},
+    )
+    exec(predicting.replace('"demo/', '"the demo/'), names)
+    assert (names["result"].metrics["auroc"], len(names["scores"])) == (result["models"][1]["auroc"], 2000)
 
     night = command("nightly", result["nightly_config"])
     assert [entry["score"]["drift"]["status"] for entry in night["models"]] == ["ok", "ok"]

@@ -4,7 +4,10 @@ Each has, for each head: generated rows, their cache, a trained champion in `wor
 """
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -17,7 +20,7 @@ from pipelines.evaluation.held_out import EvaluateRequest
 from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.session import Session
-from tests.support import at, clips, customers, import_, score, write
+from tests.support import ROOT, at, clips, customers, import_, score, write
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("v*.tar.xz")), ids=lambda file: file.name)
@@ -54,6 +57,22 @@ def test_a_stored_cache_takes_copies_and_new_rows(stored, head, more):
     import_(stored, head, "in", f"caches/{head}", backbone="toy")
     result = score(stored, champion, f"caches/{head}", "out")
     assert (result["rows_in"], result["rows_repeated"]) == (rows + 8, 0)
+
+
+def test_mlflow_itself_loads_a_model_of_a_moved_workspace_beside_our_code(stored):
+    """A stored model's own script then imports this release's `heads`."""
+    stored.registry.names()
+    program = """
+import sys, heads.model, mlflow, pandas
+mlflow.set_tracking_uri(sys.argv[1])
+rows = pandas.read_parquet("probability.parquet")[["customer_id", "hidden_states", "tx_length"]]
+mlflow.pyfunc.load_model("models:/probability@champion").predict(rows).to_parquet("served.parquet")
+"""
+    subprocess.run(
+        [sys.executable, "-c", program, stored._store.uri], check=True, env=os.environ | {"PYTHONPATH": str(ROOT)}
+    )
+    served, before = (pq.read_table(file)["score"].to_numpy() for file in ("served.parquet", "scores/probability"))
+    assert served == pytest.approx(before, abs=1e-5)
 
 
 def test_weights_are_guarded_from_when_they_are_first_opened(stored, tmp_path):

@@ -5,17 +5,19 @@ import shutil
 from itertools import count
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 
+import riskheads
 from pipelines import CacheWriter, DataError
 from pipelines.storage.location import DAY
 from tests.mishaps import clock_off_by, interrupted_at
-from tests.support import forget, import_, score
-from tests.telling import columns_of, pairs, published, telling_model, valued, write_values
+from tests.support import score
+from tests.telling import columns_of, pairs, published, telling_model, told_by, valued, write_values
 
 STRENGTHS = (1.0, 0.5)
 picks = st.integers(0, 7)
@@ -62,7 +64,7 @@ class Operator(RuleBasedStateMachine):
             del self.links[link]
 
     def bring_in(self, **options):
-        return import_(self.session, "probability", self.features, self.cache, **options)
+        return riskheads.import_features("probability", self.features, to=self.cache, **options)
 
     def scored(self, data, out):
         score(self.session, self.models[self.strength], data, self.folder / out)
@@ -162,7 +164,7 @@ class Operator(RuleBasedStateMachine):
         path = self.alone(pick)
         self.drop_links(path)
         self.import_everything()
-        assert forget(self.cache, path)["rows_retired"] == len(self.files[path])
+        assert riskheads.forget(self.cache, source=path).rows_retired == len(self.files[path])
         assert self.bring_in()["rows_imported"] == 0
         for key in self.remove(path):
             del self.imported[key]
@@ -192,6 +194,12 @@ class Operator(RuleBasedStateMachine):
     def score_the_files_themselves(self):
         hard_links = [self.files[path] for link, path in self.links.items() if not link.is_symlink()]
         assert self.scored(self.features, "direct") == pairs(*self.files.values(), *hard_links)
+
+    @rule(pick=picks)
+    def predict_in_memory(self, pick):
+        path = self.file(pick)
+        predicted = riskheads.load(str(self.models[self.strength])).predict(pq.read_table(path))
+        assert told_by(predicted, self.strength) == pairs(self.files[path])
 
     @rule()
     def score_with_a_copy_of_the_cache(self):

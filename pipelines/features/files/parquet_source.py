@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 from heads.rows import ColumnError
 from heads.rows.sequences import Sequences, column_of, is_list
 from pipelines.features.files.batches import BATCH_VALUES, BatchRequest, FileBatch
-from pipelines.features.files.page_headers import HEADER_START_BYTES, lacks_checksum
 from pipelines.features.files.parquet_notes import ParquetNotes
 from pipelines.features.tensor_columns import as_lists_of_vectors
 from pipelines.storage.shard import Shard, overlapping_groups, read_errors
@@ -120,6 +119,8 @@ class ParquetSource:
         has_one_leaf = len(run.feature_chunks) == len(run.groups)
         if run.values not in POLARS_VALUES or not has_one_leaf:
             return False
+        from pipelines.features.files.page_headers import HEADER_START_BYTES, lacks_checksum  # a cache needs no Thrift
+
         return lacks_checksum(self._content.read_at(HEADER_START_BYTES, run.feature_chunks[0].offset))
 
     def _read_with_polars(self, run: _Run, feature: str) -> pa.Table | None:
