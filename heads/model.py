@@ -28,7 +28,7 @@ class Model:
     def head(self) -> nn.Module:
         """The head with these weights, loaded strictly, in eval mode."""
         with _BUILDING, torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they were
-            head = self.spec.task.build()
+            head = self.spec.task.build().float()  # whatever the caller's default dtype
         head.load_state_dict(self.weights)
         return head.eval()
 

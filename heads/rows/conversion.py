@@ -49,6 +49,8 @@ def feature_sequences(name: str, values: Any, axes: int) -> Sequences:
     try:
         if isinstance(values, Tensor) or (isinstance(values, np.ndarray) and values.dtype != object):
             rows = [to_tensor(values)]
+        elif _are_alike(values):
+            rows = [to_tensor(np.stack(list(values)))]
         else:
             rows = [to_tensor(row)[None] for row in values]
         for row in rows:
@@ -57,6 +59,12 @@ def feature_sequences(name: str, values: Any, axes: int) -> Sequences:
         return _joined([Sequences.from_tensor(row) for row in rows])
     except (ValueError, TypeError, RuntimeError) as error:
         raise ColumnError(f"{name}: {error}") from error
+
+
+def _are_alike(rows: Iterable[Any]) -> bool:
+    """Whether they are NumPy arrays of one shape and type, which are much quicker to take all at once."""
+    kinds = {(row.shape, row.dtype) if isinstance(row, np.ndarray) else None for row in rows}
+    return len(kinds) == 1 and None not in kinds
 
 
 def _joined(pieces: list[Sequences]) -> Sequences:

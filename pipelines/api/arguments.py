@@ -1,8 +1,8 @@
 """The types of the API's arguments, which `api_function` checks, and what the drivers want in their place."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import Field, PlainValidator
 
@@ -23,17 +23,33 @@ def _path_as_text(value: object) -> str:
 
 
 def _as_list(value: object) -> list[object]:
-    return list(value) if isinstance(value, list | tuple | Iterator) else [value]
+    is_many = (
+        isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping) and getattr(value, "ndim", 1) == 1
+    )
+    return list(value) if is_many else [value]  # type: ignore[call-overload]
 
 
+class Range(NamedTuple):
+    least: float
+    most: float | None = None
+
+    def field(self) -> object:
+        return Field(ge=self.least, le=self.most)
+
+
+# The command line checks these too, so that `submit` sends no job that must fail.
+SHARE, TOP_K, FALSE_ALARM_RATE, CONFIDENCE = Range(0, 1), Range(1), Range(1e-6, 0.999), Range(0.5, 0.999)
+Share = Annotated[float, SHARE.field()]
+TopK = Annotated[int, TOP_K.field()]
+FalseAlarmRate = Annotated[float, FALSE_ALARM_RATE.field()]
+Confidence = Annotated[float, CONFIDENCE.field()]
 Place = Annotated[str | os.PathLike[str], PlainValidator(_path_as_text)]
-Places = Annotated[Place | Sequence[Place], PlainValidator(lambda value: list(map(_path_as_text, _as_list(value))))]
-Names = str | Sequence[str]
+Places = Annotated[Place | Iterable[Place], PlainValidator(lambda value: list(map(_path_as_text, _as_list(value))))]
+Names = str | Iterable[str]
 Settings = Mapping[str, object]
 ColumnNames = Mapping[str, str]  # ours to theirs
-Shape = str | Sequence[int]
+Shape = str | Sequence[int] | list[int]  # the last has an array converted
 WorkerCount = int | str
-Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["auto", "fp32", "bf16"]
 
 

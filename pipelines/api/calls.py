@@ -62,8 +62,8 @@ def _checked(name: str, value: object, annotation: Any) -> Any:
     try:
         return TypeAdapter(annotation).validate_python(value)
     except ValidationError as failure:
-        message = failure.errors()[0]["msg"].removeprefix("Value error, ")
-    raise UsageError(f"Wrong {name}: {message}.", "See docs/python.md, or the command's --help.")
+        messages = dict.fromkeys(error["msg"].removeprefix("Value error, ") for error in failure.errors())
+    raise UsageError(f"Wrong {name}: {'; or: '.join(messages)}.", "See docs/python.md.")
 
 
 @contextmanager

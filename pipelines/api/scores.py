@@ -34,7 +34,7 @@ def score(
     to: Place,
     precision: Precision = "auto",
     rescore: bool = False,
-    keep: Names = (),
+    keep: Names | None = None,
     summary: bool = False,
     on_drift: Literal["warn", "block"] = "warn",
     accept_drift: bool = False,
@@ -55,7 +55,7 @@ def score(
         request = driver.ScoreRequest(
             data=Location.of(data),
             out=Location.of(to),
-            options=ScoreOptions(precision, tuple(dict.fromkeys(as_list(keep))), summary, read),
+            options=ScoreOptions(precision, tuple(dict.fromkeys(as_list([] if keep is None else keep))), summary, read),
             rescore=rescore,
             workers=Workers.parse(workers),
             on_drift=on_drift,

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import Field
 
 from pipelines.adoption.results import RegisterResult
 from pipelines.api.arguments import (
     ColumnNames,
+    Confidence,
+    FalseAlarmRate,
     Place,
     Precision,
     Settings,
     Shape,
     Share,
+    TopK,
     WorkerCount,
     location,
     read_options,
@@ -99,8 +99,8 @@ def evaluate(
     *,
     labels: Place | None = None,
     by: str | None = None,
-    top_k: Annotated[int, Field(ge=1)] = 100,
-    false_alarm_rate: Annotated[float, Field(ge=1e-6, le=0.999)] = 0.1,
+    top_k: TopK = 100,
+    false_alarm_rate: FalseAlarmRate = 0.1,
     precision: Precision = "auto",
     workers: WorkerCount | None = None,
     backbone: str | None = None,
@@ -137,7 +137,7 @@ def promote(
     unseen: bool = False,
     labels: Place | None = None,
     metric: str | None = None,
-    confidence: Annotated[float, Field(ge=0.5, le=0.999)] = 0.95,
+    confidence: Confidence = 0.95,
     workers: WorkerCount | None = None,
     backbone: str | None = None,
     shape: Shape | None = None,

@@ -25,7 +25,8 @@ def submit(
     as_json: Json = False,
 ) -> None:
     """Run a command on a cluster as a Ray job, stream its log and return its exit code."""
-    Terminal(as_json or "--json" in command).run(lambda: submission.submit(address, parse(command, as_json), detach))
+    parsed = parse(command, as_json)
+    Terminal("--json" in parsed.arguments).run(lambda: submission.submit(address, parsed, detach))
 
 
 def _print_version(wanted: bool) -> None:

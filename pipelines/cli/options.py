@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from pipelines.api.arguments import CONFIDENCE, FALSE_ALARM_RATE, SHARE, TOP_K, Range
+
 # Parameters with these metavars are places that a cluster has to see; `submit` checks them.
 PLACES = ("DATA", "SOURCE...", "CACHE", "OUT", "TABLE", "WEIGHTS", "DIR")
 INPUT, GENERAL = "Reading the input", "General"
@@ -15,6 +17,11 @@ def argument(metavar: str, meaning: str | None = None, kind: Any = str) -> Any:
 
 def option(name: str, metavar: str | None, meaning: str, kind: Any = str | None, panel: str | None = None) -> Any:
     return Annotated[kind, Option(name, metavar=metavar, help=meaning, rich_help_panel=panel)]
+
+
+def number(name: str, metavar: str, meaning: str, kind: type, limits: Range, panel: str | None = None) -> Any:
+    spelling = Option(name, metavar=metavar, help=meaning, min=limits.least, max=limits.most, rich_help_panel=panel)
+    return Annotated[kind, spelling]
 
 
 def flag(name: str, meaning: str, **options: Any) -> Any:
@@ -38,19 +45,19 @@ USUAL = {
     "by": option("--by", "COLUMN", "Also give figures for each value of this column"),
     "cache": argument("CACHE"),
     "column": option("--column", "OURS=THEIRS", "Your name for a column", REPEATED, INPUT),
-    "confidence": option("--confidence", "SHARE", "How sure the gain must be, from 0.5 to 0.999", float),
+    "confidence": number("--confidence", "SHARE", "How sure the gain must be", float, CONFIDENCE),
     "config": option("--config", "FILE", "YAML with train: and head: settings"),
     "data": argument("DATA", "A cache, file, folder, glob or URI"),
     "date": option("--date", "YYYY-MM-DD", "By default, today. A past night is never retrained"),
     "dry_run": switch("--dry-run", "Check everything, and stop"),
     "dtype": option("--dtype", "bf16|fp16|fp32", "By default, the source's own"),
-    "false_alarm_rate": option("--false-alarm-rate", "SHARE", "For recall and lead time", float),
+    "false_alarm_rate": number("--false-alarm-rate", "SHARE", "For recall and lead time", float, FALSE_ALARM_RATE),
     "folder": argument("DIR"),
     "force": switch("--force", "Promote without a comparison"),
     "head": argument("HEAD", "danger or probability"),
-    "keep": option("--keep", "COLUMN", "An input column to copy into the scores", list[str]),
+    "keep": option("--keep", "COLUMN", "An input column to copy into the scores", REPEATED),
     "labels": option("--labels", "TABLE", "CSV or Parquet labels, joined on the rows' keys"),
-    "max_rejects": option("--max-rejects", "SHARE", "Fail past this share of bad rows", float, INPUT),
+    "max_rejects": number("--max-rejects", "SHARE", "Fail past this share of bad rows", float, SHARE, INPUT),
     "metric": option("--metric", "NAME", "By default log_loss, or average_precision for danger"),
     "model": argument("MODEL", "name, name/3, name@alias or a models:/ URI"),
     "name": option("--name", "NAME", "The model's name in the registry", str),
@@ -71,7 +78,7 @@ USUAL = {
     "sources": argument("SOURCE...", "Files, folders, globs or URIs", list[str]),
     "summary": switch("--summary", "Add perception_summary"),
     "timezone": option("--timezone", "ZONE", "Whose dates as_of stands for, such as Europe/Berlin", panel=INPUT),
-    "top_k": option("--top-k", "K", "For precision in the top k", int),
+    "top_k": number("--top-k", "K", "For precision in the top k", int, TOP_K),
     "trained_on": option("--trained-on", "DATA", "Its training and validation rows, for evaluations to leave out"),
     "unseen": switch("--unseen", "State that an adopted model was trained on none of DATA"),
     "val": option("--val", "DATA", "By default, a tenth of DATA"),

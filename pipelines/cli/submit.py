@@ -21,7 +21,11 @@ from pipelines.submission.results import SubmitResult
 def submit(command: str | Sequence[Place], *, address: str, detach: bool = False) -> SubmitResult:
     """Run a command line on a cluster as a Ray job, and stream its log. The result also has the job's JSON keys."""
     words = shlex.split(command) if isinstance(command, str) else as_list(command)
-    return driver.submit(address, parse(words, as_json=True), detach)
+    try:
+        parsed = parse(words, as_json=True)
+    except typer.TyperException as error:
+        raise usage_error(error) from None
+    return driver.submit(address, parsed, detach)
 
 
 def parse(words: list[str], as_json: bool) -> driver.Command:
@@ -30,12 +34,9 @@ def parse(words: list[str], as_json: bool) -> driver.Command:
     commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
     commands.pop("submit", None)
     if not words or words[0] not in commands:
-        raise UsageError(f"The command to submit must start with one of: {', '.join(commands)}.")
+        raise typer.BadParameter(f"start with one of: {', '.join(commands)}", param_hint="COMMAND")
     command = commands[words[0]]
-    try:
-        given = command.make_context(words[0], words[1:]).params
-    except typer.TyperException as error:
-        raise usage_error(error) from None
+    given = command.make_context(words[0], words[1:]).params
     paths = []
     for parameter in command.params:
         if parameter.metavar in PLACES and given[parameter.name]:

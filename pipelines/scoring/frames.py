@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from heads.rows import ColumnError
 from heads.rows.conversion import feature_sequences, to_column
 from heads.rows.sequences import Sequences, column_of
 from pipelines.base.errors import UsageError
@@ -71,7 +72,7 @@ class PolarsFrame(Frame):
 
 class PandasFrame(Frame):
     def __init__(self, frame: Any) -> None:
-        super().__init__(frame.rename(columns=str))
+        super().__init__(frame.set_axis([str(name) for name in frame.columns], axis=1))
         self.names = list(self._frame.columns)
 
     def _arrow(self, name: str, rows: slice) -> pa.Table:
@@ -80,9 +81,13 @@ class PandasFrame(Frame):
 
     def features(self, name: str, rows: slice, axes: int, flat_width: int | None) -> Sequences:
         values = self._frame[name].iloc[rows]
-        if _holds_tensors(values) and flat_width is None:
+        if not _holds_tensors(values):
+            return super().features(name, rows, axes, flat_width)
+        try:
             return feature_sequences(name, values.tolist(), axes)
-        return super().features(name, rows, axes, flat_width)
+        except ColumnError:  # as lists, a missing or misshapen row is found and named
+            lists = pa.array([cell.tolist() if hasattr(cell, "ndim") else None for cell in values])
+            return Sequences.from_arrow(lists, flat_width, flat=flat_width is not None)
 
     def with_keys(self, keys: Mapping[str, str], scores: pa.Table) -> Any:
         frame = scores.to_pandas().set_axis(self._frame.index)
@@ -93,7 +98,7 @@ class PandasFrame(Frame):
 
 def _holds_tensors(series: Any) -> bool:
     """Arrow takes lists and NumPy vectors, but not matrices or torch's tensors."""
-    first = series.iloc[0]
+    first = next((cell for cell in series if hasattr(cell, "__len__")), None) if series.dtype == object else None
     return hasattr(first, "detach") or (isinstance(first, np.ndarray) and first.ndim > 1)
 
 

@@ -36,7 +36,8 @@ class LoadedModel:
         self, frame: F, *, column: Mapping[str, str] | None = None, shape: str | Sequence[int] | None = None
     ) -> F:
         """The columns that `score` publishes, in the order and the kind of `frame`. A bad row raises DataError."""
-        rows, options = as_frame(frame), ReadOptions(column or {}, parse_shape(shape))
+        rows = as_frame(frame)
+        options = ReadOptions({ours: str(theirs) for ours, theirs in (column or {}).items()}, parse_shape(shape))
         options.check(self._spec)
         names = options.feature_names(rows.names, self._spec, SOURCE)
         with column_errors(SOURCE), warnings.catch_warnings():
@@ -57,7 +58,7 @@ class LoadedModel:
                 f"it has {', '.join(frame.names[:30]) or 'none'}.",
                 f'Name yours with column={{"{next(iter(columns.features))}": "NAME"}}.',
             )
-        others = [name for name in (columns.id, *columns.inputs) if name in names]
+        others = [name for name in columns.inputs if name in names]
         pieces, done, batch_rows = [], 0, FIRST_BATCH_ROWS
         while done < frame.rows:
             rows = slice(done, done + batch_rows)

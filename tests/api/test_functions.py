@@ -122,6 +122,18 @@ def test_a_workspace_may_be_deleted_copied_and_moved_between_calls(champion):
     assert riskheads.score("fraud", "in", to="out").rows_reused == 300
 
 
+def test_the_callers_default_dtype_changes_no_score(champion):
+    expected = pq.read_table(riskheads.score("fraud", "in", to="out").scores)["score"]
+    torch.set_default_dtype(torch.float64)
+    try:
+        published = pq.read_table(riskheads.score("fraud", "in", to="out", rescore=True, keep={"region"}).scores)
+        predicted = riskheads.load("fraud").predict(pq.read_table("in"))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert published["score"] == expected
+    assert predicted["score"].to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-6)
+
+
 def test_each_call_gives_its_warnings_again(champion, capsys):
     Path("in/notes.txt").write_text("text")
     for _ in range(2):

@@ -26,6 +26,7 @@ def test_exit_codes_and_messages(session, tmp_path):
     cases = {
         ("score", "model", "my data.parquet", "--to", "out"): (2, "no champion yet"),
         ("score", "model/1", "narrow.parquet", "--to", "out"): (3, "4 wide; expected 16"),
+        ("submit", "--address=nowhere", "--json", "--", "evaluate", "a", "/b", "--top-k=0"): (2, "--top-k"),
         ("score", "model"): (2, "Missing argument"),
         ("models", "--workspace", "narrow.parquet"): (2, "is not a writable folder"),
         ("promote", "model", "--on", "my data.parquet", "--unseen"): (4, "not better than the trivial baseline"),

@@ -63,6 +63,16 @@ def test_nothing_outlives_a_killed_caller(tmp_path):
         psutil.Process(int(fork)).kill()
 
 
+def test_nor_does_anything_outlive_a_killed_supervisor(tmp_path):
+    child = start_child(tmp_path)
+    child.call("os:system", LEAVE_AN_ORPHAN)
+    started = family(child._supervisor)
+    with pytest.raises(RiskheadsError, match="has died"):
+        child.call("time:sleep", 600, tick=child._supervisor.kill)
+    until(lambda: not alive(started), seconds=5)
+    assert len(started) == 2
+
+
 def test_a_child_that_dies_is_reported_and_leaves_nothing(tmp_path):
     child = start_child(tmp_path)
     child.call("os:system", LEAVE_AN_ORPHAN)

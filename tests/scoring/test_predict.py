@@ -75,7 +75,6 @@ def test_what_it_cannot_score_is_named(session):
     spoilt[90, 0, 0] = np.nan
     without = {name: {key: values for key, values in rows.items() if key != name} for name in rows}
     cases = {
-        "row 1090: NaN": rows | {"hidden_states": spoilt, "customer_id": rows["customer_id"] + 1000},
         "row 90: NaN": without["customer_id"] | {"hidden_states": spoilt},
         "4 wide; this model takes 16": customers(width=4),
         "came without tx_length": without["tx_length"],
@@ -84,5 +83,10 @@ def test_what_it_cannot_score_is_named(session):
     for message, columns in cases.items():
         with pytest.raises(riskheads.DataError, match=message):
             model.predict(as_table(columns).to_pandas())
+    for row, cell in ((0, None), (70, None), (70, np.zeros((6, 3), np.float32))):
+        cells = list(rows["hidden_states"])
+        cells[row] = cell
+        with pytest.raises(riskheads.DataError, match=f"row {row}: wrong shape"):
+            model.predict(pd.DataFrame({0: cells, "tx_length": rows["tx_length"]}), column={"hidden_states": 0})
     with pytest.raises(riskheads.UsageError, match="can't take a str"):
         model.predict("a.parquet")

@@ -12,9 +12,10 @@ import tempfile
 import threading
 import types
 import uuid
+import weakref
 import zipfile
 import zlib
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -36,7 +37,7 @@ def load_tensors(file: Location) -> Any:
     """The file's content, with large arrays mapped and not read."""
     with read_errors(file, *MALFORMED, safetensors.SafetensorError):
         copy = _private_copy(file, fingerprint(file, file.info()))
-        path = _path_of(copy)
+        path = copy.path
         suffix = file.name.lower().rpartition(".")[2]
         if suffix == "npy":
             return _load_array(path, file, "its array")
@@ -47,24 +48,24 @@ def load_tensors(file: Location) -> Any:
         return _load_torch(path, file)
 
 
+class _NamelessFile:
+    """It goes with the last thing that holds or maps it, even if we are killed."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.path = f"/proc/self/fd/{self.file.fileno()}"
+        weakref.finalize(self, self.file.close)
+
+
 @cached_for_the_call(maxsize=1)
-def _private_copy(file: Location, version: str) -> IO[bytes]:
+def _private_copy(file: Location, version: str) -> _NamelessFile:
     """Mapping the user's own file would end this process, without a word, if it were rewritten meanwhile."""
-    copy = _nameless_file()
+    copy = _NamelessFile()
     if file.is_local:
-        shutil.copyfile(file.path, _path_of(copy))  # within the kernel
+        shutil.copyfile(file.path, copy.path)  # within the kernel
     else:
-        fs.copy_files(file.path, _path_of(copy), source_filesystem=file.filesystem)
+        fs.copy_files(file.path, copy.path, source_filesystem=file.filesystem)
     return copy
-
-
-def _nameless_file() -> IO[bytes]:
-    """It goes with the last thing that maps it, even if we are killed."""
-    return tempfile.TemporaryFile()
-
-
-def _path_of(copy: IO[bytes]) -> str:
-    return f"/proc/self/fd/{copy.fileno()}"
 
 
 def _load_safetensors(path: str) -> dict[str, Any]:
@@ -94,10 +95,10 @@ def _load_npz(path: str, file: Location) -> dict[str, Any]:
             name = member.filename.removesuffix(".npy")
             with archive.open(member) as content:
                 if member.file_size > LOAD_WHOLE_BYTES:
-                    with _nameless_file() as unpacked:
-                        shutil.copyfileobj(content, unpacked, COPY_BYTES)
-                        unpacked.flush()
-                        arrays[name] = _load_array(_path_of(unpacked), file, name)
+                    unpacked = _NamelessFile()
+                    shutil.copyfileobj(content, unpacked.file, COPY_BYTES)
+                    unpacked.file.flush()
+                    arrays[name] = _load_array(unpacked.path, file, name)
                     continue
                 try:
                     arrays[name] = np.lib.format.read_array(content)
