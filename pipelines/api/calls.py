@@ -32,7 +32,7 @@ take_over_log: ContextVar[Callable[[Log], None] | None] = ContextVar("take_over_
 def _borrowed_process() -> Iterator[None]:
     with redacted_logging(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", READ_ONLY_WARNING)
-        warnings.filterwarnings("ignore", module="mlflow")  # advice on how we call it
+        warnings.filterwarnings("ignore", module="mlflow|tqdm")  # advice on how we call them
         try:
             yield
         finally:
