@@ -24,9 +24,10 @@ from pipelines.runtime.device import claim_device
 from pipelines.scoring.worker import ScoreOptions, ShardScorer
 from pipelines.storage.location import Location
 from pipelines.training.checkpoint import RunFolder
+from pipelines.training.conditioning import Scaling
 from pipelines.training.feature_reads import RowGroup, fetch
 from pipelines.training.feed import Split
-from pipelines.training.job import TrainJob
+from pipelines.training.job import TrainJob, Trial
 from pipelines.training.loop import TrainLoop
 from pipelines.training.settings import TrainSettings
 
@@ -71,15 +72,22 @@ def our_training(cache: Location, rows: int, device: torch.device, scratch: Loca
                 sizes.append(size)
     lengths = np.full(rows, FRAMES)
     frames = {"valid_frames": np.ones(rows * FRAMES, bool), "danger": np.zeros(rows * FRAMES, np.float32)}
-    targets = Targets({"hazard": np.full(rows, -1)}, np.ones(rows, bool), frames, lengths)
+    targets = Targets(
+        {"hazard": np.full(rows, -1), "clip_danger": np.zeros(rows, np.float32)}, np.ones(rows, bool), frames, lengths
+    )
     places = np.repeat(np.arange(len(groups)), sizes), np.concatenate([np.arange(size) for size in sizes])
-    train = Split(groups, *places, lengths, targets, np.ones(rows, np.float32), SPEC.task.loss_counts(targets))
+    train = Split(
+        groups, *places, lengths, targets, np.zeros(rows, int), SPEC.task.loss_counts(targets), np.arange(rows)
+    )
     none = np.empty(0, int)
-    nothing = Split([], none, none, none, targets.take(none), train.weights[:0], train.counts[:0])
-    job = TrainJob(SPEC, TrainSettings(), 3, BATCH, train, nothing, RunFolder(scratch))
-    loop = TrainLoop(job, device, fetch)
+    nothing = Split([], none, none, none, targets.take(none), none, train.counts[:0], none)
+    trial = Trial({}, SPEC, TrainSettings(), 3, BATCH, np.ones(2, np.float32), ("standardised",))
+    scaling = Scaling(torch.zeros(WIDTH), torch.ones(WIDTH))
+    loop = TrainLoop(
+        TrainJob(SPEC, TrainSettings(), [trial], train, nothing, RunFolder(scratch), 1, scaling), device, fetch
+    )
     loop.run()
-    return loop.state.history[-1]["rows_per_second"]
+    return loop.state.trials[0].history[-1].rows_per_second
 
 
 def main() -> None:

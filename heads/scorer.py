@@ -21,13 +21,17 @@ OVERFLOW = "features too large: the score overflowed"
 
 class _FrozenHead:
     def __init__(self, model: Model, compute: Compute) -> None:
-        self.compute, self._spec, self._head = compute, model.spec, compute.freeze(model.head())
+        self.compute, self._spec, self._head = compute, model.spec, compute.freeze(model.centred_head())
+        self._centre = None if model.centre is None else model.centre.to(compute.device)
 
     def logits(self, features: Tensor, inputs: Mapping[str, Tensor], summary: bool = False) -> dict[str, Tensor]:
         compute = self.compute
         uploaded = {name: compute.upload(values) for name, values in inputs.items()}
+        features = compute.upload(features)
+        if self._centre is not None:
+            features = features - self._centre
         with compute.autocast():
-            logits = self._spec.task.logits(self._head, compute.upload(features).to(compute.dtype), uploaded)
+            logits = self._spec.task.logits(self._head, features.to(compute.dtype), uploaded)
         return {name: value for name, value in logits.items() if summary or name != self._spec.task.summary_output}
 
 

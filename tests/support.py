@@ -26,6 +26,10 @@ from pipelines.registry.model_ref import ModelRef
 from pipelines.scoring import driver as scoring
 from pipelines.scoring.worker import ScoreOptions
 from pipelines.storage.location import Location
+from pipelines.training.checkpoint import RunFolder
+from pipelines.training.plan import plan_rows
+from pipelines.training.recipe import make_recipe
+from pipelines.training.request import check_inputs
 
 ROOT = Path(__file__).parents[1]
 WIDTH = 16
@@ -160,3 +164,8 @@ def finish(process, code=0):
 
 def command(*arguments, code=0, **options):
     return finish(start(*arguments, "--json", **options), code)
+
+
+def job_for(session, request, folder):
+    inputs, folder = check_inputs(request), RunFolder(at(folder))
+    return make_recipe(request, inputs, plan_rows(session, request, inputs, folder, "0" * 32), folder).job

@@ -12,6 +12,7 @@ import typer.main
 import yaml
 
 from heads.catalog import HEADS
+from pipelines.base.settings import field_names
 from pipelines.cli.main import app
 from pipelines.demo import driver as demo
 from pipelines.nightly.config import ModelNight, NightlyConfig, Retrain
@@ -66,7 +67,7 @@ def test_documented_configs_load(tmp_path):
 
 def test_every_setting_is_documented():
     sections = {"train.": TrainSettings, "": ModelNight, "retrain.": Retrain}
-    keys = [prefix + name for prefix, model in sections.items() for name in model.model_fields]
+    keys = [prefix + name for prefix, model in sections.items() for name in field_names(model)]
     keys += [f"head.{name}" for head in HEADS.values() for name in head.setting_names()]
     page = (ROOT / "docs/configuration.md").read_text()
     assert [key for key in keys if f"`{key}" not in page] == []

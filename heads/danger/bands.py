@@ -13,6 +13,8 @@ from heads.rows.targets import Targets
 from heads.spec import BAND, Bands, SettingValues, Tensors
 
 BANDS = ("silent", "observe", "alert")
+# The most of the calm validation clips that a default cut-off may put in or above its band.
+MOST_CALM = {"observe_from": 0.3, "alert_from": 0.1}
 
 
 class DangerBands(Bands):
@@ -36,20 +38,43 @@ class DangerBands(Bands):
             columns |= {"hazard": pa.array(chances.argmax(1)), "hazard_probabilities": tensor_to_lists(chances)}
         return columns
 
-    def fit(self, logits: Tensors, targets: Targets) -> SettingValues:
-        """Only a cut-off that has a false-alarm rate is fitted."""
-        calm = np.sort(logits["clip_logit"].sigmoid().numpy()[~is_dangerous(targets)])
-        alert_rate, observe_rate = self.options.alert_false_alarms, self.options.observe_false_alarms
-        alert = _cut_off(calm, alert_rate) if alert_rate else self.fitted.alert_from
-        observe = _cut_off(calm, observe_rate) if observe_rate else min(self.fitted.observe_from, alert)
-        return {"observe_from": observe, "alert_from": max(alert, observe)}
+    def classes(self) -> dict[str, str]:
+        return dict(zip(BANDS, ("calm", "dangerous", "dangerous"), strict=True))
 
-    def inherited(self) -> SettingValues:
+    def cut_offs(self) -> dict[str, float]:
+        return {"observe": self.fitted.observe_from, "alert": self.fitted.alert_from}
+
+    def fit(self, logits: Tensors, targets: Targets, class_shares: Array) -> SettingValues:
+        calm = np.sort(logits["clip_logit"].sigmoid().numpy()[~is_dangerous(targets)])
+        rates, cut_offs = self._rates(), self.fitted.model_dump(include=set(MOST_CALM))
+        fixed = [name for name in cut_offs if name in self.fitted.given() and name not in rates]
+        for name, usual in cut_offs.items():
+            if name in rates:
+                cut_offs[name] = _cut_off(calm, rates[name])
+            elif name not in fixed and len(calm):
+                cut_offs[name] = max(usual, _cut_off(calm, MOST_CALM[name]))
+        observe, alert = cut_offs["observe_from"], cut_offs["alert_from"]
+        if observe > alert:  # the one that the user did not ask for gives way
+            keeps_observe = "observe_from" in (*fixed, *rates) and "alert_from" not in fixed
+            observe = alert = observe if keeps_observe else alert
+        return {"observe_from": observe, "alert_from": alert, "fixed_cut_offs": fixed}
+
+    def inherited(self, given: SettingValues) -> SettingValues:
         """Fitted cut-offs are fitted again; given ones carry over."""
-        usual = DangerFitted()
-        observe = usual.observe_from if self.options.observe_false_alarms else self.fitted.observe_from
-        alert = max(usual.alert_from, observe) if self.options.alert_false_alarms else self.fitted.alert_from
-        return {"observe_from": min(observe, alert), "alert_from": alert}
+        usual = DangerFitted().model_dump(include=set(MOST_CALM))
+        own = self.fitted.model_dump(include=set(MOST_CALM))
+        fixed = self.fitted.fixed_cut_offs
+        if fixed is None:
+            fixed = tuple(name for name in own if own[name] != usual[name] and name not in self._rates())
+        kept = {name: own[name] for name in own if name in fixed}
+        starting = usual | kept
+        if starting["observe_from"] > starting["alert_from"]:
+            return dict.fromkeys(own, *kept.values())
+        return kept
+
+    def _rates(self) -> dict[str, float]:
+        rates = {"observe_from": self.options.observe_false_alarms, "alert_from": self.options.alert_false_alarms}
+        return {name: rate for name, rate in rates.items() if rate}
 
 
 def _cut_off(ascending: Array, rate: float) -> float:

@@ -71,6 +71,10 @@ class DangerInputs(Inputs):
         first_valid = inputs[VALID].int().argmax(1)
         return features[torch.arange(len(features)), first_valid].float()
 
+    def mean_vector(self, features: Tensor, inputs: Tensors) -> Tensor:
+        valid = inputs[VALID]
+        return (features * valid[..., None]).sum(1, dtype=torch.float32) / valid.sum(1, keepdim=True)
+
     def evident(self, table: pa.Table) -> dict[str, bool]:
         return {} if valid_flags(table).all() else {VALID: True}
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from heads.danger.loss import HORIZON_SECONDS
 from heads.danger.network import ATTENTION_HEADS
-from heads.spec import MAX_CLASSES, MAX_WIDTH, Fitted, Options, SettingValues
+from heads.spec import MAX_CLASSES, MAX_WIDTH, Fitted, Names, Options, SettingValues
 
 MAX_FRAMES = 4096
 
@@ -27,6 +27,9 @@ class DangerOptions(Options):
             raise ValueError("observe_false_alarms must not be below alert_false_alarms")
         return self
 
+    def of_targets(self) -> SettingValues:
+        return {"alert_lead": self.alert_lead}
+
     def interface(self) -> dict[str, object]:
         return {"in dim": self.width, "n hazards": self.n_hazards}
 
@@ -38,6 +41,7 @@ class DangerFitted(Fitted):
     max_frames: int | None = Field(None, gt=0)
     observe_from: float = Field(0.1, ge=0)
     alert_from: float = Field(0.5, ge=0)
+    fixed_cut_offs: Names | None = None  # those of the two that the user gave. Known only of a trained model
 
     @model_validator(mode="after")
     def _cut_offs_are_ordered(self) -> Self:

@@ -11,6 +11,7 @@ from heads.rows import Array
 from heads.rows.ragged import count_by_row
 from heads.rows.targets import Targets
 from heads.spec import SettingValues, Task, Tensors
+from heads.spec.task import FIRST_OUTPUT_SCALE
 
 
 class DangerTask(Task):
@@ -22,10 +23,20 @@ class DangerTask(Task):
     allows_bf16 = True
     summary_output = "perception_summary"
     frame_output = "per_frame_logits"
+    input_layers = ("frame_proj.0", "pma.in_proj")
+    conditionings = ("standardised", "guided")
 
     def build(self) -> DangerHead:
         options = self.options
         return DangerHead(options.width or 0, options.hidden, options.k_queries, options.dropout, options.n_hazards)
+
+    @torch.no_grad()
+    def initialise(self, network: DangerHead, targets: Targets) -> None:
+        frames = targets.frames["danger"][targets.frames[VALID]]
+        for mlp, wanted in ((network.frame_proj, frames), (network.clip_mlp, targets["clip_danger"])):
+            weight, bias = mlp[-1].parameters()
+            weight.mul_(FIRST_OUTPUT_SCALE)
+            bias.fill_(torch.tensor(wanted.mean()).logit(eps=1e-3))
 
     def logits(self, network: DangerHead, features: Tensor, inputs: Tensors) -> dict[str, Tensor]:
         return network.logits(features, inputs[VALID])

@@ -102,7 +102,9 @@ class Chart:
     y_label: str
     series: dict[str, tuple[Array, Array]]
     guide: Guide | None = None
-    bars: bool = False
+    histogram: bool = False  # then x has the edges of the bins
+    log_x: bool = False
+    log_y: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from heads.rows import Array
 
 LEVELS = 512
 CHART_POINTS = 400
+SMALL_SCORE, LOWEST_DRAWN = 0.1, 1e-6
+TOP_HEAVY_ENDS = np.array([0.3, 0.5, 0.7, 0.8, 0.9, 0.95, 0.975, 0.99])  # of bins, where positives are rare
 UNIT = np.array([0.0, 1.0])
 
 
@@ -131,23 +133,36 @@ class Ranking:
             distribution,
         ]
 
+    @cached_property
+    def _score_axis(self) -> Array:
+        """Its two ends. Where most scores are small it is logarithmic, or they would all lie at its left edge."""
+        if np.median(self.scores) >= SMALL_SCORE:
+            return UNIT
+        lowest = max(np.quantile(self.scores, 0.02), LOWEST_DRAWN)
+        return np.array([10 ** np.floor(np.log10(lowest)), 1])
+
     def _reliability(self, score_name: str) -> Chart:
-        deciles = np.array_split(np.argsort(self.scores), min(10, len(self.scores)))
-        claimed = np.array([self.scores[rows].mean() for rows in deciles])
-        seen = np.array([self.positive[rows].mean() for rows in deciles])
-        return Chart(
-            "Reliability", score_name, "share positive", {"model": (claimed, seen)}, Guide("ideal", UNIT, UNIT)
-        )
+        is_log = bool(self._score_axis[0])
+        ends = TOP_HEAVY_ENDS if is_log else np.arange(1, 10) / 10
+        bins = [rows for rows in np.split(np.argsort(self.scores), (ends * len(self.scores)).astype(int)) if len(rows)]
+        claimed = np.array([self.scores[rows].mean() for rows in bins])
+        seen = np.array([self.positive[rows].mean() for rows in bins])
+        drawn = seen > 0 if is_log else slice(None)
+        ideal = Guide("ideal", self._score_axis, self._score_axis)
+        series = {"model": (claimed[drawn], seen[drawn])}
+        return Chart("Reliability", score_name, "share positive", series, ideal, log_x=is_log, log_y=is_log)
 
     def _distribution(self, score_name: str, class_names: tuple[str, str]) -> Chart:
-        edges = np.linspace(0, 1, 21)
-        centres = (edges[:-1] + edges[1:]) / 2
+        least, most = self._score_axis
+        edges = np.geomspace(least, most, 21) if least else np.linspace(least, most, 21)
         series = {}
         for name, in_class in zip(class_names, (~self.positive, self.positive), strict=True):
             if in_class.any():
-                counts, _ = np.histogram(self.scores[in_class], edges)
-                series[name] = (centres, counts / in_class.sum())
-        return Chart("Scores by true class", score_name, "share of the class", series, bars=True)
+                counts, _ = np.histogram(self.scores[in_class].clip(min=least), edges)
+                series[name] = (edges, counts / in_class.sum())
+        return Chart(
+            "Scores by true class", score_name, "share of the class", series, histogram=True, log_x=bool(least)
+        )
 
 
 def _thin(curve: Array) -> Array:

@@ -25,6 +25,9 @@ class ProbabilityLabels(Labels):
     def class_names(self) -> Sequence[str]:
         return self.options.class_list
 
+    def positive_class(self) -> str:
+        return self.options.headline_class
+
     def class_of(self, targets: Targets) -> Array:
         return targets["label"]
 

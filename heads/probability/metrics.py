@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from heads.metrics.bootstrap import Assessment, Metric, MetricOptions, Resamples
 from heads.metrics.ranking import Ranking
 from heads.probability.settings import ProbabilityOptions
 from heads.rows import Array
 from heads.rows.targets import Targets
-from heads.spec import Metrics
+from heads.spec import BAND, Metrics
 
 CALIBRATION_BINS = 10
 
@@ -33,11 +34,18 @@ class ProbabilityMetrics(Metrics):
     def assess(self, scores: pa.Table, targets: Targets, resamples: Resamples, options: MetricOptions) -> Assessment:
         classes = self.options.class_list
         chances = np.stack([scores[f"p_{name}"].to_numpy() for name in classes], axis=1)
-        return assess(chances, targets["label"], classes, self.options.headline_class, resamples, options)
+        bands = pc.index_in(scores[BAND], pa.array(classes)).to_numpy()
+        return assess(chances, bands, targets["label"], classes, self.options.headline_class, resamples, options)
 
 
 def assess(
-    chances: Array, labels: Array, classes: Sequence[str], headline: str, resamples: Resamples, options: MetricOptions
+    chances: Array,
+    bands: Array,
+    labels: Array,
+    classes: Sequence[str],
+    headline: str,
+    resamples: Resamples,
+    options: MetricOptions,
 ) -> Assessment:
     from scipy.special import entr  # scoring must not pay for importing these
     from sklearn.metrics import confusion_matrix
@@ -58,7 +66,6 @@ def assess(
     brier_scale = 0.5 if len(classes) == 2 else 1.0
     brier = resamples.mean(squared_error) * brier_scale
     brier_baseline = (1 - (shares**2).sum(1)) * brier_scale
-    predicted = chances.argmax(1)
 
     metrics = {
         "auroc": ranking.auroc(f"AUROC for {headline}"),
@@ -68,8 +75,8 @@ def assess(
         "log_loss": Metric("Log loss", resamples.mean(-np.log(truth)), entr(shares).sum(1), higher_is_better=False),
         "brier": Metric("Brier score", brier, brier_baseline, higher_is_better=False),
         "calibration_error": Metric(f"Calibration error for {headline}", miscalibration, 0.0, higher_is_better=False),
-        "accuracy": Metric("Accuracy of the band", resamples.mean(predicted == labels), shares.max(1)),
+        "accuracy": Metric("Accuracy of the band", resamples.mean(bands == labels), shares.max(1)),
     }
-    counts = confusion_matrix(labels, predicted, labels=np.arange(len(classes))).tolist()
+    counts = confusion_matrix(labels, bands, labels=np.arange(len(classes))).tolist()
     confusion = {name: dict(zip(classes, row, strict=True)) for name, row in zip(classes, counts, strict=True)}
     return Assessment(metrics, ranking.charts("score", ("other classes", headline)), confusion)

@@ -1,8 +1,8 @@
 """The probability head's settings."""
 
-from typing import Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from heads.probability.network import ProbabilityHeadConfig
 from heads.spec import MAX_CLASSES, MAX_WIDTH, Fitted, Names, Options, SettingValues
@@ -20,6 +20,8 @@ class ProbabilityOptions(Options):
     num_classes: int | None = Field(None, ge=2, le=MAX_CLASSES)
     classes: Names | None = Field(None, min_length=2, max_length=MAX_CLASSES)
     headline: str | None = None
+    bands: Annotated[Literal["shares", "likeliest"], BeforeValidator(lambda rule: str(rule).lower())] | None = None
+    band_shares: dict[str, Annotated[float, Field(ge=0, le=1)]] | None = None
 
     @model_validator(mode="after")
     def _classes_agree(self) -> Self:
@@ -30,6 +32,18 @@ class ProbabilityOptions(Options):
             raise ValueError("classes must differ in more than letter case")
         if self.headline_class not in classes:
             raise ValueError(f"headline must be one of the classes: {', '.join(classes)}")
+        return self
+
+    @model_validator(mode="after")
+    def _band_shares_fit(self) -> Self:
+        shares = self.band_shares or {}
+        if shares and self.bands == "likeliest":
+            raise ValueError("band_shares needs bands=shares")
+        if unknown := shares.keys() - set(self.class_list):
+            raise ValueError(f"band_shares names {min(unknown)}; the classes are {', '.join(self.class_list)}")
+        total = sum(shares.values())
+        if total > 1 + 1e-6 or (len(shares) == len(self.class_list) and total < 1 - 1e-6):
+            raise ValueError(f"band_shares add up to {total:g}; leave out one band, which then takes the rest")
         return self
 
     @property
@@ -58,9 +72,10 @@ class ProbabilityOptions(Options):
         }
 
     def inherited(self) -> SettingValues:
-        return self.model_dump(exclude={"width", "dropout"}, exclude_none=True)
+        return self.model_dump(exclude={"width", "dropout", "bands", "band_shares"}, exclude_none=True)
 
 
 class ProbabilityFitted(Fitted):
     temperature: float | None = Field(None, gt=0)
+    cut_offs: dict[str, float] | None = None  # by band, in the order in which they take rows
     allow_null_tx_length: bool = False

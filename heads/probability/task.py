@@ -1,15 +1,22 @@
 """The probability head's network and loss, as training and scoring call them."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from heads.probability.ensemble import ProbabilityEnsemble, log_shares
 from heads.probability.network import ProbabilityHead, ProbabilityHeadConfig
 from heads.probability.settings import ProbabilityOptions
+from heads.rows.targets import Targets
 from heads.spec import SettingValues, Task, Tensors
+from heads.spec.task import FIRST_OUTPUT_SCALE
 
 
 class ProbabilityTask(Task):
     options: ProbabilityOptions
+
+    input_layers = ("mlp.0",)
+    ensemble = ProbabilityEnsemble
 
     def build(self) -> ProbabilityHead:
         options = self.options
@@ -22,6 +29,12 @@ class ProbabilityTask(Task):
             dropout=options.dropout,
         )
         return ProbabilityHead(config)
+
+    @torch.no_grad()
+    def initialise(self, network: ProbabilityHead, targets: Targets) -> None:
+        weight, bias = network.mlp[-1].parameters()
+        weight.mul_(FIRST_OUTPUT_SCALE)
+        bias.copy_(log_shares(targets, len(bias)))
 
     def logits(self, network: ProbabilityHead, features: Tensor, inputs: Tensors) -> dict[str, Tensor]:
         return {"logits": network(features)}

@@ -46,6 +46,7 @@ class HeadSpec:
         self.task = head.task(head.columns, options, fitted)
         self.bands = head.bands(head.columns, options, fitted)
         self.metrics = head.metrics(head.columns, options, fitted)
+        self.bands.check()
 
     def settings(self) -> SettingValues:
         return self.options.model_dump() | self.fitted.model_dump()
@@ -53,8 +54,16 @@ class HeadSpec:
     def given(self) -> SettingValues:
         return self.options.given() | self.fitted.given()
 
-    def inherited(self) -> SettingValues:
-        return self.options.inherited() | self.bands.inherited()
+    def inherited(self, given: SettingValues) -> SettingValues:
+        """The settings of a model that is retrained from this one, and `given` these."""
+        return self.options.inherited() | self.bands.inherited(given) | given
+
+    def band_classes(self) -> dict[str, str]:
+        return self.bands.classes() or {name: name for name in self.labels.class_names()}
+
+    def headline_band(self) -> str:
+        """The one that somebody acts on."""
+        return [band for band, name in self.band_classes().items() if name == self.labels.positive_class()][-1]
 
     def updated(self, **settings: Any) -> "HeadSpec":
         return self.head.spec(self.given() | settings)

@@ -36,6 +36,10 @@ class Inputs(Part):
         """One vector [B, D] to stand for each row in drift checks."""
         return features.float()
 
+    def mean_vector(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+        """What the linear baseline sees of each row: [B, D]."""
+        return self.typical_vector(features, inputs)
+
     def given(self, column: str, table: pa.Table) -> dict[str, bool]:
         """Whether raw rows have each of the masks that bear on their features, `column`."""
         return {name: name in table.column_names and table[name].null_count < len(table) for name in self.columns.masks}

@@ -32,6 +32,14 @@ class Labels(Part):
     def class_of(self, targets: Targets) -> Array:
         """Each row's index into `class_names`, for label balance and class weights."""
 
+    def positive_class(self) -> str:
+        """The one that the score is about."""
+        return self.class_names()[-1]
+
+    def is_positive(self, targets: Targets) -> Array:
+        positive: Array = self.class_of(targets) == list(self.class_names()).index(self.positive_class())
+        return positive
+
     def present(self, table: pa.Table) -> Array:
         """Whether each row has a label, good or bad."""
         found = np.zeros(len(table), bool)

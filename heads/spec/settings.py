@@ -42,6 +42,10 @@ class Options(_Settings):
         """Those, besides the width, that change what a cache holds."""
         return {}
 
+    def of_targets(self) -> SettingValues:
+        """Those, besides the `interface`, that change what is learnt from a label."""
+        return {}
+
     def interface(self) -> dict[str, object]:
         """What readers of a champion's scores rely on, and so a challenger must share."""
         return {}

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -12,7 +12,13 @@ from heads.rows.targets import Targets
 from heads.spec.part import Part
 from heads.spec.settings import SettingValues
 
+if TYPE_CHECKING:
+    from heads.spec.ensemble import Ensemble
+
 Tensors = Mapping[str, Tensor]
+Conditioning = Literal["standardised", "whitened", "guided"]
+# Of an output layer's usual first weights, so that training starts near the best constant and not from noise.
+FIRST_OUTPUT_SCALE = 0.1
 
 
 class Task(Part):
@@ -21,9 +27,17 @@ class Task(Part):
     allows_bf16: ClassVar[bool] = False
     summary_output: ClassVar[str | None] = None  # a bulky entry of `logits`, published on request
     frame_output: ClassVar[str | None] = None  # an entry of `logits` that has a value a frame
+    input_layers: ClassVar[
+        tuple[str, ...]
+    ] = ()  # the Linear layers that alone see features. Conditioning folds into them
+    conditionings: ClassVar[tuple[Conditioning, ...]] = ("standardised", "whitened")  # for validation to choose from
+    ensemble: ClassVar[type["Ensemble"] | None] = None
 
     @abstractmethod
     def build(self) -> nn.Module: ...
+
+    def initialise(self, network: Any, targets: Targets) -> None:
+        """Adjust a new `network` for training on `targets`."""
 
     @abstractmethod
     def logits(self, network: Any, features: Tensor, inputs: Tensors) -> dict[str, Tensor]:

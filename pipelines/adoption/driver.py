@@ -11,7 +11,7 @@ from pipelines.adoption.adopting import adopt
 from pipelines.adoption.results import RegisterResult
 from pipelines.adoption.worker import SeenCollector
 from pipelines.base.digest import digest
-from pipelines.base.errors import DataError
+from pipelines.base.errors import DataError, UsageError
 from pipelines.base.progress import note
 from pipelines.features.compatibility import fit_to_data
 from pipelines.features.discovery import discover
@@ -51,6 +51,11 @@ def register(
     if trained_on:
         adopted = _with_seen_rows(session, adopted.model, trained_on, replace(read or ReadOptions(), backbone=backbone))
     model, seen, registry = adopted.model, adopted.seen, session.registry
+    if setting := model.spec.bands.unfitted():
+        raise UsageError(
+            f"head.{setting} needs validation rows to fit on, and `register` has none.",
+            "Give head.cut_offs; or register without it, and then `train --init` with it.",
+        )
     assumed = [f"head.{key}={value}" for key, value in model.spec.task.assumed().items()]
     for assumption in assumed:
         note(f"Assumed {assumption}, which weights don't reveal; change it with --set.")

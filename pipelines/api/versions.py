@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from pipelines.adoption.results import RegisterResult
@@ -42,6 +43,8 @@ def train(
     workers: WorkerCount | None = None,
     config: Place | None = None,
     settings: Settings | None = None,
+    try_: Mapping[str, object] | None = None,
+    init: str | None = None,
     backbone: str | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
@@ -50,21 +53,25 @@ def train(
     workspace: Place | None = None,
 ) -> TrainResult:
     """Train a head, and register it as NAME@challenger."""
-    chosen = train_config(None if config is None else Path(config), settings or {})
+    tried = {"try": try_} if try_ else {}
+    chosen = train_config(None if config is None else Path(config), {**(settings or {}), **tried})
     count = Workers.parse(workers)
     with open_session(workspace, warm_up=RAY_TRAIN) as session:
         from pipelines.features.specs import make_spec
         from pipelines.training import driver
-        from pipelines.training.plan import TrainRequest
+        from pipelines.training.request import Start, TrainRequest
 
+        start = Start.of(session, session.registry.resolve(ModelRef.parse(init))) if init else None
         request = TrainRequest(
             name=name,
-            spec=make_spec(head, chosen.head),
+            spec=start.spec_for(head, chosen.head) if start else make_spec(head, chosen.head),
             settings=chosen.train,
             data=Location.of(data),
             val=location(val),
             labels=location(labels),
             workers=count,
+            tried=chosen.try_,
+            start=start,
             read=read_options(column, shape, backbone, timezone, max_rejects),
         )
         return driver.train(session, request)

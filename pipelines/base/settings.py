@@ -93,8 +93,12 @@ def _unknown_setting(model: type[BaseModel], error: ErrorDetails) -> UsageError:
     for section in sections:
         model = _nested(model, section) or model
     key = ".".join([*sections, name])
-    known = [".".join([*sections, field]) for field in model.model_fields]
+    known = [".".join([*sections, field]) for field in field_names(model)]
     return UsageError(f"Unknown setting {key}.", did_you_mean(key, known))
+
+
+def field_names(model: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _nested(model: type[BaseModel], name: str) -> Any:
@@ -106,3 +110,13 @@ def _nested(model: type[BaseModel], name: str) -> Any:
 def parse_settings(pairs: Sequence[str]) -> dict[str, object]:
     """From the values of `--set`."""
     return {key: parse_yaml(text, f"--set {key}") for key, text in split_pairs(pairs, "--set").items()}
+
+
+def parse_tried(pairs: Sequence[str]) -> dict[str, object]:
+    """From the values of `--try`, each KEY=A,B,C."""
+    by_key = split_pairs(pairs, "--try")
+    if len(by_key) < len(pairs):
+        raise UsageError(
+            "--try names a key twice.", "Give all of a key's values at once, as in --try train.lr=1e-3,1e-4."
+        )
+    return {key: parse_yaml(f"[{text}]", f"--try {key}") for key, text in by_key.items()}

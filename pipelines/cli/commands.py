@@ -8,7 +8,7 @@ import typer
 
 from pipelines import api
 from pipelines.base.result import Result
-from pipelines.base.settings import parse_settings, split_pairs
+from pipelines.base.settings import parse_settings, parse_tried, split_pairs
 from pipelines.cli.options import USUAL, Json, argument, option
 from pipelines.cli.terminal import Terminal
 
@@ -37,9 +37,11 @@ def _add(command_name: str, function: Callable[..., Result], /, **unusual: Any) 
 
 
 def _with_mappings(given: dict[str, Any]) -> dict[str, Any]:
-    """Two options are repeated as KEY=VALUE, where Python has a dict."""
+    """Some options are repeated as KEY=VALUE, where Python has a dict."""
     if given.get("settings"):
         given["settings"] = parse_settings(given["settings"])
+    if given.get("try_"):
+        given["try_"] = parse_tried(given["try_"])
     if given.get("column"):
         given["column"] = split_pairs(given["column"], "--column")
     return given

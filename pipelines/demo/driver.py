@@ -22,7 +22,7 @@ from pipelines.scoring import driver as scoring
 from pipelines.session import Session
 from pipelines.storage.location import Location
 from pipelines.training import driver as training
-from pipelines.training.plan import TrainRequest
+from pipelines.training.request import TrainRequest
 from pipelines.training.settings import TrainSettings
 
 WORKSPACE = "workspace"

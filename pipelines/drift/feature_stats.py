@@ -24,7 +24,10 @@ def _directions(width: int) -> Tensor:
 
 def feature_stats(spec: HeadSpec, features: Tensor, inputs: Tensors) -> Tensor:
     """[B, len(NAMES)]: a typical vector's root mean square, and its length along each direction."""
-    vectors = spec.inputs.typical_vector(features, inputs)
+    return stats_of_vectors(spec.inputs.typical_vector(features, inputs))
+
+
+def stats_of_vectors(vectors: Tensor) -> Tensor:
     width = vectors.shape[1]
     scale = torch.linalg.vector_norm(vectors, dim=1, keepdim=True) / width**0.5
     return torch.cat([scale, (_directions(width).to(vectors.device) @ vectors.T).T], dim=1)

@@ -6,17 +6,16 @@ from heads.metrics.bootstrap import Assessment
 from heads.rows import Array
 from heads.rows.sequences import value_counts
 from heads.spec import BAND, HeadSpec
-from pipelines.base.errors import UsageError
 from pipelines.base.progress import warn
 from pipelines.drift import reference as drift
 from pipelines.evaluation.held_out import EvaluateRequest, HeldOut, score_held_out
 from pipelines.evaluation.report import evaluation_page
 from pipelines.evaluation.results import EvaluateResult, MetricDetail, Slice
 from pipelines.features.discovery import discover
+from pipelines.quality import baselines
+from pipelines.quality.bands import band_quality, is_flagged, lift_by_budget, share_of
 from pipelines.registry.records import Version
 from pipelines.session import Session
-
-MAX_SLICES = 50
 
 
 def evaluate(session: Session, version: Version, request: EvaluateRequest) -> EvaluateResult:
@@ -24,12 +23,14 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
     spec, seen = bundle.model.spec, session.registry.seen_rows(version)
     if not seen:
         warn(f"{version} has no record of its training rows, so none is left out; see `register --trained-on`")
+    elif seen.is_partial:
+        warn(f"{version} started from weights with no record of their training rows, so those are not left out")
     with session.tracker.run("evaluate", str(version)) as run:
         run.log_params(version.as_params() | request.metrics.model_dump())
         run.log_data("evaluation", str(data), data.digest)
         held_out = score_held_out(session, version, data, request, spec, [seen])
         assessment = held_out.assess(spec, request.metrics)
-        whole = _figures(assessment, held_out.groups)
+        whole = _figures(spec, held_out, assessment, np.arange(len(held_out.groups)))
         file = session.workspace.report(version.name, run.id)
         result = EvaluateResult(
             model_name=version.name,
@@ -37,14 +38,24 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
             run_id=run.id,
             data=str(data),
             **held_out.counts.to_dict(),
-            seen_rows_known=bool(seen),
+            seen_rows_known=seen.is_known,
             groups=whole.groups,
             metrics=whole.metrics,
             details=whole.details,
             confusion=assessment.confusion,
             bands=value_counts(held_out.scores[BAND]),
+            band_quality=band_quality(spec, held_out.scores, held_out.targets),
+            lift=lift_by_budget(
+                held_out.scores[spec.bands.score_column].to_numpy(), spec.labels.is_positive(held_out.targets)
+            ),
+            baselines=baselines.compare(
+                spec, held_out.scores, held_out.linear_logits, held_out.targets, held_out.groups
+            ),
             by=request.by,
-            slices=_slices(held_out, spec, request),
+            slices={
+                name: _figures(spec, held_out, held_out.assess(spec, request.metrics, rows), rows)
+                for name, rows in (held_out.slices or {}).items()
+            },
             drift=drift.compare(bundle.reference, held_out.scores, held_out.groups),
             report=str(file),
         )
@@ -56,24 +67,20 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
     return result
 
 
-def _figures(assessment: Assessment, groups: Array) -> Slice:
-    count = len(np.unique(groups))
-    details = {name: MetricDetail.model_validate(metric.summary(count)) for name, metric in assessment.metrics.items()}
-    metrics = {name: detail.value for name, detail in details.items()}
-    return Slice(rows=len(groups), groups=count, metrics=metrics, details=details)
-
-
-def _slices(held_out: HeldOut, spec: HeadSpec, request: EvaluateRequest) -> dict[str, Slice]:
-    if held_out.slices is None:
-        return {}
-    encoded = held_out.slices.dictionary_encode()
-    names, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    if len(names) > MAX_SLICES:
-        raise UsageError(
-            f"{request.by} has {len(names):,} values; --by takes up to {MAX_SLICES}.", "Slice by a coarser column."
-        )
-    slices = {}
-    for name in sorted(names):
-        rows = np.flatnonzero(codes == names.index(name))
-        slices[name] = _figures(held_out.assess(spec, request.metrics, rows), held_out.groups[rows])
-    return slices
+def _figures(spec: HeadSpec, held_out: HeldOut, assessment: Assessment, rows: Array) -> Slice:
+    groups, positive = held_out.groups[rows], spec.labels.is_positive(held_out.targets)[rows]
+    flagged = is_flagged(spec, held_out.scores)[rows]
+    # Resampling a handful of positives, or of negatives, gives an interval that looks sure and is not.
+    rarer_groups = min(len(np.unique(groups[positive])), len(np.unique(groups[~positive])))
+    details = {
+        name: MetricDetail.model_validate(metric.summary(rarer_groups)) for name, metric in assessment.metrics.items()
+    }
+    return Slice(
+        rows=len(rows),
+        groups=len(np.unique(groups)),
+        positives=int(positive.sum()),
+        flag_rate=float(flagged.mean()),
+        false_positive_rate=share_of(flagged[~positive]),
+        metrics={name: detail.value for name, detail in details.items()},
+        details=details,
+    )

@@ -13,12 +13,12 @@ from heads.rows.sequences import column_of
 from heads.rows.targets import Targets
 from heads.spec import HeadSpec
 from pipelines.base.digest import digest
-from pipelines.base.errors import DataError, UsageError
+from pipelines.base.errors import DataError
 from pipelines.base.progress import warn
 from pipelines.evaluation.results import RowCounts
+from pipelines.evaluation.slices import Slices, slices_of
 from pipelines.features.discovery import Data
 from pipelines.features.rejects import enforce_reject_limit
-from pipelines.keys.ids import as_text
 from pipelines.keys.repeats import count_repeats, key_hashes
 from pipelines.keys.seen import SeenRows
 from pipelines.labels.label_table import LabelTable
@@ -26,13 +26,11 @@ from pipelines.labels.labelled import Labelled, label_rows
 from pipelines.registry.records import Version
 from pipelines.runtime.workers import Workers
 from pipelines.scoring.driver import check_data
-from pipelines.scoring.score_file import INPUT, OUTPUT, SIGNATURE, section
+from pipelines.scoring.score_file import INPUT, LINEAR, OUTPUT, SIGNATURE, section
 from pipelines.scoring.store import SavedScores, Saving
 from pipelines.scoring.worker import ScoreOptions
 from pipelines.session import Session
 from pipelines.storage.location import Location
-
-NO_VALUE = "(none)"
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,8 @@ class HeldOut:
     scores: pa.Table  # with the features' statistics, for drift
     targets: Targets
     groups: Array
-    slices: pa.Array | None
+    linear_logits: Array | None  # the baseline's
+    slices: Slices | None
     counts: RowCounts
 
     def assess(self, spec: HeadSpec, options: MetricOptions, rows: Array | None = None) -> Assessment:
@@ -69,7 +68,8 @@ def score_held_out(
     by = (request.by,) if request.by else ()
     check_data(bundle, data, request.options, by)
     labels = LabelTable(request.labels, spec, request.options.read) if request.labels else None
-    options = replace(request.options, keep=(*columns.labels, *columns.inputs, columns.group or columns.id, *by))
+    keep = (*columns.labels, *columns.inputs, columns.group or columns.id, *by)
+    options = replace(request.options, keep=keep, linear=bundle.linear)
     saving = Saving("evaluation", purpose=("evaluate", version.number, request.data))
     with SavedScores(session, version, bundle, data, options, saving, request.workers) as saved:
         scored = list(saved.tables())
@@ -92,9 +92,11 @@ def score_held_out(
         warn(f"{repeats:,} rows repeat the key of an earlier row; all are counted")
     rows = labelled.positions[unseen]
     scores = pa.concat_tables(_scores_and_stats(table) for _, table in scored).take(rows)
-    slices = None
-    if request.by:
-        slices = pa.concat_arrays([_slice_names(table, request.by) for _, table in inputs]).take(rows)
+    slices = slices_of([table for _, table in inputs], request.by, rows) if request.by else None
+    linear_logits = None
+    if bundle.linear:
+        lists = pa.concat_tables(table.select([LINEAR]) for _, table in scored).take(rows)
+        linear_logits = column_of(lists, LINEAR).flatten().to_numpy().reshape(len(rows), -1)
     counts = RowCounts(
         rows_in=labelled.rows_in,
         rows_evaluated=len(rows),
@@ -102,7 +104,8 @@ def score_held_out(
         rows_unlabelled=labelled.rows_unlabelled,
         rows_rejected=len(labelled.rejected),
     )
-    return HeldOut(scores, labelled.targets.take(np.flatnonzero(unseen)), labelled.groups[unseen], slices, counts)
+    targets = labelled.targets.take(np.flatnonzero(unseen))
+    return HeldOut(scores, targets, labelled.groups[unseen], linear_logits, slices, counts)
 
 
 def _unseen(spec: HeadSpec, labelled: Labelled, seen: Sequence[SeenRows], zone_stated: bool) -> Array:
@@ -115,14 +118,3 @@ def _unseen(spec: HeadSpec, labelled: Labelled, seen: Sequence[SeenRows], zone_s
 def _scores_and_stats(saved: pa.Table) -> pa.Table:
     scores, stats = section(OUTPUT, saved), section(SIGNATURE, saved)
     return pa.table([*scores.columns, *stats.columns], [*scores.column_names, *stats.column_names])
-
-
-def _slice_names(table: pa.Table, column: str) -> pa.Array:
-    if column not in table.column_names:
-        return pa.repeat(pa.scalar(NO_VALUE, pa.large_string()), len(table))
-    try:
-        return as_text(column_of(table, column)).fill_null(NO_VALUE)
-    except pa.ArrowException as error:
-        raise UsageError(
-            f"Can't slice by {column}, which holds {table[column].type}.", "Choose a column of names or numbers."
-        ) from error

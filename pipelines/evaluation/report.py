@@ -13,7 +13,7 @@ HEADLINE_FIGURES = 4
 
 
 def evaluation_page(result: EvaluateResult, charts: list[Chart], bundle: Bundle) -> str:
-    charts = [*charts, _band_sizes(result.bands)]
+    charts = list(charts)
     if bundle.history:
         charts.append(_training_curves(bundle.history))
     names = list(result.details)
@@ -25,11 +25,6 @@ def evaluation_page(result: EvaluateResult, charts: list[Chart], bundle: Bundle)
         headline=list(by_importance)[:HEADLINE_FIGURES],
         pictures={chart.title: picture(chart) for chart in charts},
     )
-
-
-def _band_sizes(bands: dict[str, int]) -> Chart:
-    names, counts = np.array(list(bands)), np.array(list(bands.values()))
-    return Chart("Bands", "", "rows", {"rows": (names, counts)}, bars=True)
 
 
 def _training_curves(history: list[Epoch]) -> Chart:

@@ -31,6 +31,8 @@ def make_spec(kind: str, settings: Mapping[str, object]) -> HeadSpec:
         spec = head.spec(settings)
     except ValidationError as errors:
         raise invalid_setting(errors.errors()[0], prefix="head.") from None
+    except ValueError as error:
+        raise UsageError(f"Setting head: {error}.", SEE_THE_DOCS) from None
     if not set(spec.fitted.trained_with) <= set(head.columns.masks):
         masks = ", ".join(head.columns.masks) or "nothing"
         raise UsageError(f"Setting head.trained_with: it can name only {masks}.", SEE_THE_DOCS)

@@ -76,6 +76,14 @@ def stable_hashes(text: pa.Array, kind: bytes) -> Array:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64, len(values))
 
 
+def hashes_by(column: str, spec: HeadSpec, table: pa.Table) -> Array:
+    """`group_hashes`, of each row's value of `column` where it has one."""
+    if column not in table.column_names:
+        return group_hashes(spec, table)
+    values = canonical(column_of(table, column))
+    return np.where(is_missing(values), group_hashes(spec, table), stable_hashes(values, _SPLIT))
+
+
 def group_hashes(spec: HeadSpec, table: pa.Table) -> Array:
     """Of each row's group, or of its id where it has none."""
     text = groups_of(spec, table)

@@ -1,7 +1,7 @@
 """The rows that a model was trained or validated on, known again in whatever file and type they turn up."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import NamedTuple, Self
 
@@ -40,6 +40,7 @@ class SeenRows:
 
     hashes: Array  # sorted
     as_spelt: bool = False
+    is_partial: bool = False  # the model started from one whose rows are not known
 
     @classmethod
     def of(cls, spec: HeadSpec, tables: list[pa.Table]) -> Self:
@@ -59,6 +60,15 @@ class SeenRows:
     def __bool__(self) -> bool:
         """Whether there is a record at all."""
         return bool(len(self.hashes))
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self) and not self.is_partial
+
+    def after(self, earlier: "SeenRows") -> Self:
+        """For a model that starts from the weights of one which had seen the `earlier` rows."""
+        joined = self.joined([self.hashes, earlier.hashes])
+        return replace(joined, as_spelt=earlier.as_spelt and bool(earlier), is_partial=not earlier.is_known)
 
     def contains(self, spec: HeadSpec, table: pa.Table, zone_stated: bool = False) -> Array:
         """A customer at another date is a new row, unless one side has no dates to tell them apart."""

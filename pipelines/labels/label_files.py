@@ -36,11 +36,11 @@ NOTHING = ["", "NA", "NaN", "nan", "NULL", "null"]
 
 
 class LabelFiles:
-    def __init__(self, place: Location, spec: HeadSpec, options: ReadOptions) -> None:
+    def __init__(self, place: Location, spec: HeadSpec, options: ReadOptions, also: Sequence[str] = ()) -> None:
         self._place = place
         self._spec = spec
         self._options = options
-        self._known = [name for name in (*spec.columns.known, "id") if name not in spec.columns.features]
+        self._known = [name for name in (*spec.columns.known, "id", *also) if name not in spec.columns.features]
 
     def tables(self) -> dict[Location, pa.Table]:
         """Each file's columns that we know, under our names. Files without rows are left out."""

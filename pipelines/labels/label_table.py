@@ -1,5 +1,6 @@
 """Labels that arrive apart from the features, and their join to the rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,11 +47,13 @@ class _Lookup:
 
 
 class LabelTable:
-    def __init__(self, file: Location, spec: HeadSpec, options: ReadOptions) -> None:
+    def __init__(self, file: Location, spec: HeadSpec, options: ReadOptions, also: Sequence[str] = ()) -> None:
+        """The rows `also` get those of these columns that it has."""
+        also = [name for name in also if name not in spec.columns.known]
         self.file = file
         self._spec = spec
         self._zone = options.timezone
-        files = LabelFiles(file, spec, options)
+        files = LabelFiles(file, spec, options, also)
         tables = files.tables()
         if not tables:
             raise DataError(f"{file} has no row with a {spec.columns.id}.", "Check the export.")
@@ -58,7 +61,8 @@ class LabelTable:
         join = spec.labels.join_columns(first)
         self._own_id = join.in_labels
         self._row_id = join.in_rows
-        for name in (*spec.columns.labels, spec.columns.date):  # a null filled in for one could pass for "no event"
+        # A null filled in for one of these could pass for "no event".
+        for name in (*spec.columns.labels, spec.columns.date, *also):
             lacking = [one for one, table in tables.items() if name not in table.column_names]
             if 0 < len(lacking) < len(tables):
                 raise DataError(f"{lacking[0]} has no {name}, unlike other files there.", "Give all the same columns.")
@@ -66,7 +70,7 @@ class LabelTable:
             if self._own_id not in table.column_names:
                 raise files.no_header(one, table.column_names)
             tables[one] = table.filter(~is_missing(column_of(table, self._own_id)))
-        self._label_names = [name for name in spec.columns.labels if name in first.column_names]
+        self._label_names = [name for name in (*spec.columns.labels, *also) if name in first.column_names]
         self._tables = tables
         self._ids = pa.concat_arrays([self._ids_of(one, table) for one, table in tables.items()])
         if not len(self._ids):
@@ -115,7 +119,7 @@ class LabelTable:
         matched = found >= 0
         with column_errors(self.file):
             self._require_whole_ids(lookup.ids.filter(~matched), lookup.ids)
-        own_labels = [name for name in spec.columns.labels if name in rows.column_names]
+        own_labels = [name for name in rows.column_names if name in (*spec.columns.labels, *self._label_names)]
         labelled = rows.drop_columns(own_labels).filter(matched)
         labels = self._labels.take(lookup.index.entries[found[matched]])
         for name in labels.column_names:

@@ -36,6 +36,10 @@ class Labelled:
         values: Array = np.concatenate([function(table) for table in self._key_tables])[self._order]
         return values
 
+    def column_names(self) -> list[set[str]]:
+        """Those that `by_key` sees, for each kind of file that has labelled rows."""
+        return [set(table.column_names) for table in self._key_tables if len(table)]
+
     def keys(self, rows: Array) -> list[pa.Table]:
         """The keys and groups of some of the labelled rows, in no particular order."""
         wanted = np.zeros(len(self._order), bool)
@@ -53,9 +57,16 @@ class Labelled:
 
 
 def label_rows(
-    spec: HeadSpec, tables: Sequence[tuple[str, pa.Table]], labels: LabelTable | None, unread: Sequence[pa.Table] = ()
+    spec: HeadSpec,
+    tables: Sequence[tuple[str, pa.Table]],
+    labels: LabelTable | None,
+    unread: Sequence[pa.Table] = (),
+    also: Sequence[str] = (),
 ) -> Labelled:
-    """`tables` pairs each table with the name of its source. `unread` has the rows that were rejected earlier."""
+    """`tables` pairs each table with the name of its source. `unread` has the rows that were rejected earlier.
+
+    `by_key` `also` sees those columns, where they are.
+    """
     positions = []
     targets = []
     keys = []
@@ -87,7 +98,8 @@ def label_rows(
             mislabelled.append(_naming_labels(bad, labels).append_column(SOURCE, origins))
         positions.append(rows[usable])
         targets.append(found.take(np.flatnonzero(usable)))
-        keys.append(table.select(spec.columns.key_and_group(table.column_names)).filter(usable))
+        kept = [*spec.columns.key_and_group(table.column_names), *(name for name in also if name in table.column_names)]
+        keys.append(table.select(list(dict.fromkeys(kept))).filter(usable))
     if labels and row_count and not matches:
         example = labels.example_keys(next(table for table in contents if len(table)))
         raise DataError(f"{labels.file} matches no row of the data.", f"{example} Check dates and leading zeros.")

@@ -21,12 +21,13 @@ class Retrain(TrainConfig):
     val: str | None = None
     labels: str | None = None
     promote_on: str | None = None
+    init: bool | str = Field(False, union_mode="left_to_right")  # true or champion, or any model
     confidence: float = Field(0.95, ge=0.5, lt=1)
     workers: str | None = None
 
     @model_validator(mode="after")
     def _has_rows_to_judge_on(self) -> Self:
-        if not self.promote_on and (self.val or not self.train.test_share):
+        if not self.promote_on and not self.train.test_from and (self.val or not self.train.test_share):
             raise ValueError("with val, or no test_share, no rows are left to judge a challenger on; give promote_on")
         return self
 

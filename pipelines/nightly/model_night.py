@@ -18,11 +18,11 @@ from pipelines.features.specs import make_spec
 from pipelines.importing import driver as importing
 from pipelines.importing.results import ImportResult
 from pipelines.labels.label_table import LabelTable
-from pipelines.nightly.config import DATE_FIELD, ModelNight, today
+from pipelines.nightly.config import DATE_FIELD, ModelNight, Retrain, today
 from pipelines.nightly.results import RetrainResult
 from pipelines.promotion import driver as promoting
 from pipelines.promotion.history import is_suspended, withdrawn_twin
-from pipelines.registry.model_ref import ModelRef
+from pipelines.registry.model_ref import CHAMPION, ModelRef
 from pipelines.registry.records import Version
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import driver as scoring
@@ -33,7 +33,7 @@ from pipelines.scoring.worker import ScoreOptions
 from pipelines.session import Session
 from pipelines.storage.location import Location
 from pipelines.training import driver as training
-from pipelines.training.plan import TrainRequest, check_inputs
+from pipelines.training.request import Start, TrainRequest, check_inputs
 
 
 class _Withdrawn(Exception):
@@ -98,7 +98,7 @@ class Night:
             raise UsageError(
                 f"The champion of {config.name} is a {champion.kind} head, not {config.head}.", "Correct `head:`."
             )
-        return make_spec(champion.kind, champion.inherited() | options)
+        return make_spec(champion.kind, champion.inherited(options))
 
     def _import_request(self) -> importing.ImportRequest | None:
         if not (self._sources and self._cache):
@@ -117,16 +117,30 @@ class Night:
     def _train_request(self) -> TrainRequest | None:
         if not (retrain := self._retrain):
             return None
+        start = self._start(retrain)
+        spec = self._spec()
         return TrainRequest(
             name=self.config.name,
-            spec=self._spec(),
+            spec=start.spec_for(spec.kind, retrain.head) if start else spec,
             settings=retrain.train,
             data=self._at_if_given(retrain.data) or self._cache or self.request.data,
             val=self._at_if_given(retrain.val),
             labels=self._at_if_given(retrain.labels),
             workers=Workers.parse(retrain.workers),
             read=self._read,
+            tried=retrain.try_,
+            start=start,
+            only_with_new_rows=True,
         )
+
+    def _start(self, retrain: Retrain) -> Start | None:
+        """A first model has no champion to start from, and starts afresh."""
+        registry = self.session.registry
+        if retrain.init in (True, CHAMPION):
+            version = registry.champion(self.config.name)
+        else:
+            version = registry.resolve(ModelRef.parse(str(retrain.init))) if retrain.init else None
+        return Start.of(self.session, version) if version else None
 
     def check(self, filled_tonight: list[Location]) -> None:
         """All that can be checked before any work. Writes nothing."""
@@ -158,7 +172,7 @@ class Night:
         if not (request := self._train_request()) or not self._retrain:
             return
         if request.labels:
-            LabelTable(request.labels, request.spec, self._read)
+            LabelTable(request.labels, request.spec, self._read, request.split_columns)
         gate = self._at_if_given(self._retrain.promote_on)
         for location in filter(None, (request.data, request.val, gate)):
             if not any(location.contains(cache) for cache in filled_tonight):

@@ -43,7 +43,7 @@ def promote(
     with session.tracker.run("promote", str(challenger)) as run:
         run.log_params(challenger.as_params() | {"previous_version": previous, "forced": forced})
         refusal = gate.mismatch(new, old, forced) if old else None
-        if on and not refusal and not unseen and not registry.seen_rows(challenger):
+        if on and not refusal and not unseen and not registry.seen_rows(challenger).is_known:
             refusal = NO_RECORD
         evidence = Evidence()
         if on and not refusal:

@@ -8,6 +8,7 @@ from heads.metrics.bootstrap import MIN_GROUPS
 from pipelines.base.errors import DataError, UsageError
 from pipelines.evaluation.held_out import EvaluateRequest, score_held_out
 from pipelines.features.discovery import discover
+from pipelines.promotion.band_gate import band_shortfall, compare_bands
 from pipelines.registry.bundle import Bundle
 from pipelines.registry.records import Evidence, Version
 from pipelines.session import Session
@@ -46,7 +47,7 @@ def compare(
     metric = metric or spec.metrics.gate
     require_metric(metric, our_metrics)
     ours = our_metrics[metric]
-    theirs = ours.baseline_draws
+    theirs, their_rows = ours.baseline_draws, None
     if champion:
         their_rows = score_held_out(session, champion, data, on, spec, list(seen.values()))
         if not np.array_equal(our_rows.groups, their_rows.groups):
@@ -67,9 +68,10 @@ def compare(
         undefined=ours.undefined,
         rows=our_rows.counts.rows_evaluated,
         rows_seen=our_rows.counts.rows_seen,
-        without_seen_rows=[str(version) for version, rows in seen.items() if not rows],
+        without_seen_rows=[str(version) for version, rows in seen.items() if not rows.is_known],
         groups=len(np.unique(our_rows.groups)),
         data=str(data)[:1000],
+        bands=compare_bands(spec, our_rows, their_rows),
     )
 
 
@@ -84,7 +86,7 @@ def shortfall(evidence: Evidence) -> str | None:
         return f"the data has {evidence.groups} unseen videos or customers, and a comparison needs {MIN_GROUPS}"
     if evidence.confidence < evidence.confidence_needed:
         return f"it is not better than {evidence.against} with {evidence.confidence_needed:.0%} confidence"
-    return None
+    return band_shortfall(evidence.bands, evidence.confidence_needed) if evidence.bands else None
 
 
 def standing(evidence: Evidence) -> str:

@@ -10,15 +10,18 @@ from typing import Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 import safetensors
+import safetensors.torch
 
 from heads.checksums import DamagedError, UnknownFormatError, checksum
 from heads.model import CARD_FILE, WEIGHTS_FILE, Model
 from pipelines.base.digest import digest
 from pipelines.base.errors import DataError
 from pipelines.keys.seen import SeenRows
-from pipelines.registry.model_history import Distribution, Epoch, Reference
+from pipelines.quality.linear import LinearModel
+from pipelines.registry.model_history import Distribution, Epoch, Reference, TrainingRecord
 
 SEEN_FILE, REFERENCE_FILE, HISTORY_FILE = "seen.parquet", "reference.json", "history.json"
+TRAINING_FILE, LINEAR_FILE = "training.json", "linear.safetensors"
 REPLACE_IT = (
     "Restore them from a backup. Or repeat the `train` or `register` that made it, which gives a new version, "
     "and `promote --force` that or another one."
@@ -32,12 +35,18 @@ class Bundle:
     model: Model
     reference: Reference = field(default_factory=dict)  # for drift
     history: list[Epoch] = field(default_factory=list)
+    training: TrainingRecord = field(default_factory=TrainingRecord)
+    linear: LinearModel | None = None  # the baseline
     digest: str = ""  # of what decides its scores; known once it has been stored
 
     def save(self, folder: Path) -> None:
         self.model.save(folder)
         (folder / REFERENCE_FILE).write_text(json.dumps({name: one.to_dict() for name, one in self.reference.items()}))
         (folder / HISTORY_FILE).write_text(json.dumps([epoch.to_dict() for epoch in self.history]))
+        (folder / TRAINING_FILE).write_text(json.dumps(self.training.to_dict()))
+        if self.linear:
+            tensors = {name: values.contiguous() for name, values in vars(self.linear).items()}
+            (folder / LINEAR_FILE).write_bytes(safetensors.torch.save(tensors))
 
     @classmethod
     def load(cls, folder: Path, name: object, expected: Mapping[str, str]) -> Self:
@@ -47,18 +56,26 @@ class Bundle:
             measures = json.loads((folder / REFERENCE_FILE).read_bytes())
             reference = {name: Distribution.model_validate(stored) for name, stored in dict(measures).items()}
             history = [Epoch.model_validate(stored) for stored in json.loads((folder / HISTORY_FILE).read_bytes())]
-        return cls(model, reference, history, digest(found[CARD_FILE], found[WEIGHTS_FILE]))
+            training, linear = TrainingRecord(), None
+            if TRAINING_FILE in found.keys() | expected.keys():
+                training = TrainingRecord.model_validate_json((folder / TRAINING_FILE).read_bytes())
+            if LINEAR_FILE in found.keys() | expected.keys():
+                linear = LinearModel(**safetensors.torch.load((folder / LINEAR_FILE).read_bytes()))
+        return cls(model, reference, history, training, linear, digest(found[CARD_FILE], found[WEIGHTS_FILE]))
 
 
 def save_seen(seen: SeenRows, folder: Path) -> None:
-    pq.write_table(pa.table({"mark": seen.hashes}), folder / SEEN_FILE, use_dictionary=False, write_page_checksum=True)
+    traits = {"as_spelt": seen.as_spelt, "is_partial": seen.is_partial}
+    table = pa.table({"mark": seen.hashes}, metadata={name: "true" for name, holds in traits.items() if holds})
+    pq.write_table(table, folder / SEEN_FILE, use_dictionary=False, write_page_checksum=True)
 
 
 def load_seen(folder: Path, name: object, expected: Mapping[str, str], as_spelt: bool) -> SeenRows:
     with _opening(name):
         _verified(folder, expected)
-        file = pq.ParquetFile(folder / SEEN_FILE, page_checksum_verification=True)
-        return SeenRows(file.read()["mark"].to_numpy(), as_spelt)
+        table = pq.ParquetFile(folder / SEEN_FILE, page_checksum_verification=True).read()
+        traits = table.schema.metadata or {}
+        return SeenRows(table["mark"].to_numpy(), as_spelt or b"as_spelt" in traits, b"is_partial" in traits)
 
 
 def checksums_in(folder: Path) -> dict[str, str]:

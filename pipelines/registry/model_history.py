@@ -1,12 +1,19 @@
 """What a model keeps of its training: its losses by epoch, and what its rows looked like."""
 
+from typing import Any
+
+from pydantic import Field
+
 from pipelines.base.result import Result
+from pipelines.quality.results import BandQuality, Baselines
 
 
 class Epoch(Result):
     train_loss: float
     rows_per_second: float
-    val_loss: float | None = None
+    val_loss: float | None = None  # these three are of the epoch's best check
+    val_auroc: float | None = None
+    val_average_precision: float | None = None
 
 
 class Distribution(Result):
@@ -19,3 +26,27 @@ class Distribution(Result):
 
 
 Reference = dict[str, Distribution]  # by measure
+
+
+class TrialSummary(Result):
+    settings: dict[str, Any]  # those that were tried
+    run_id: str
+    epochs: int
+    best_epoch: int
+    val_loss: float | None  # without class weights, so that any two compare
+    val_auroc: float | None
+    val_average_precision: float | None
+    registered: bool
+    error: str | None
+
+
+class TrainingRecord(Result):
+    """What training chose, and how that did on the validation rows. Empty for a model that it did not make."""
+
+    conditioning: str | None = None
+    members: int | None = None
+    linear_share: float | None = None
+    best_step: int | None = None
+    bands: dict[str, BandQuality] = Field(default_factory=dict)
+    baselines: Baselines | None = None
+    trials: list[TrialSummary] = Field(default_factory=list)

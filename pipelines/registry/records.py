@@ -22,6 +22,10 @@ class VersionSummary(Result):
     train_loss: float | None = None
     rows_per_second: float | None = None
     val_loss: float | None = None
+    val_auroc: float | None = None
+    val_average_precision: float | None = None
+    initialised_from: str | None = None
+    rows_digest: str | None = None  # of its settings and labelled rows, whatever it started from
     rows_train: int | None = None
     rows_val: int | None = None
     rows_test: int | None = None
@@ -44,6 +48,22 @@ class Version:
         return {"model_name": self.name, "model_version": self.number}
 
 
+class Flagging(Result):
+    """What a model's headline band takes. `agreement` is its Matthews correlation with the truth."""
+
+    rows: int
+    recall: float | None
+    false_positive_rate: float | None
+    agreement: float
+
+
+class BandEvidence(Result):
+    band: str
+    challenger: Flagging
+    incumbent: Flagging | None
+    worse_in: float  # the share of resamples
+
+
 class Evidence(Result):
     """`metric` and what follows it are there only after a comparison."""
 
@@ -64,6 +84,7 @@ class Evidence(Result):
     groups: int = 0
     data: str | None = None
     confidence_needed: float = 0.0
+    bands: BandEvidence | None = None
 
 
 class Move(Result):

@@ -30,15 +30,22 @@ def picture(chart: Chart) -> str:
         axes = canvas.add_axes((0.15, 0.16, 0.82, 0.8), xlabel=chart.x_label, ylabel=chart.y_label)
         for index, (name, (x, y)) in enumerate(chart.series.items()):
             colour = COLOURS[index % len(COLOURS)]
-            if chart.bars:
-                width = 0.6 if x.dtype.kind == "U" else 0.9 * (x[1] - x[0])
-                axes.bar(x, y, width, label=name, color=colour, alpha=0.85 if len(chart.series) == 1 else 0.6)
+            if chart.histogram:
+                axes.stairs(y, x, label=name, color=colour, fill=True, alpha=0.6)
             else:
                 axes.plot(x, y, label=name, color=colour, marker="o" if len(x) < 30 else "", markersize=3)
         if chart.guide:
             axes.plot(
                 chart.guide.x, chart.guide.y, label=chart.guide.label, color="#9ca3af", linestyle="--", linewidth=1
             )
+        for axis, set_scale, is_log in (
+            (axes.xaxis, axes.set_xscale, chart.log_x),
+            (axes.yaxis, axes.set_yscale, chart.log_y),
+        ):
+            if is_log:
+                set_scale("log")
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
         if chart.guide or len(chart.series) > 1:
             axes.legend()
         svg = io.BytesIO()

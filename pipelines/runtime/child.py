@@ -47,10 +47,10 @@ class ChildProcess:
                 start_new_session=True,  # Ctrl-C is for the caller to act on
             )
 
-    def preload(self, module: str) -> None:
-        """Have it import `module`, while the caller goes on."""
+    def begin(self, function: str, *arguments: object) -> None:
+        """Have it make a call, while the caller goes on."""
         with self._ending_on_failure():
-            self._send("pipelines.runtime.child_main:load", module)
+            self._send(function, *arguments)
             self._unanswered += 1
 
     def call(self, function: str, *arguments: object, tick: Tick = lambda: None) -> Any:

@@ -33,25 +33,29 @@ class Cluster:
 
     def warm_up(self, module: str) -> None:
         """Have the child import `module` on another core, if Ray is likely to be needed. Ray doesn't start yet."""
-        self._running_child().preload(module)
+        self._running_child().begin("pipelines.runtime.child_main:load", module)
 
     def connected(self) -> ChildProcess:
-        """The child process, once it is Ray's driver."""
+        """The child process, which is Ray's driver by the time that it answers."""
+        self.connect()
+        return self._running_child()
+
+    def connect(self) -> None:
+        """Returns at once. A failure shows at the child's next call."""
         child = self._running_child()
         if self._is_connected:
-            return child
+            return
         if self.is_private:
             status("Starting Ray on this machine")
-            child.call(f"{NODES}:start_private", str(Path.home()))
+            child.begin(f"{NODES}:start_private", str(Path.home()))
         elif self._address.startswith(("http://", "https://", "ray://")):
             raise UsageError(
                 f"RAY_ADDRESS is {self._address}, but a command has to run on a node of the cluster.",
                 "From elsewhere, use: riskheads submit --address http://HEAD:8265 -- COMMAND",
             )
         else:
-            child.call(f"{NODES}:join", self._address)
+            child.begin(f"{NODES}:join", self._address)
         self._is_connected = True
-        return child
 
     def close(self) -> None:
         if self._child:

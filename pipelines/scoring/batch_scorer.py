@@ -8,10 +8,12 @@ import torch
 from heads.checksums import checksum
 from heads.decoding import rejected_rows
 from heads.rows import Array, Problems, Rows
+from heads.rows.sequences import tensor_to_lists
 from heads.scorer import OVERFLOW, Scorer
 from pipelines.drift.feature_stats import feature_stats, stats_table
 from pipelines.keys.row_keys import group_hashes
-from pipelines.scoring.score_file import GROUP, INPUT, OUTPUT, SIGNATURE, ShardScores, prefixed
+from pipelines.quality.linear import LinearModel
+from pipelines.scoring.score_file import GROUP, INPUT, LINEAR, OUTPUT, SIGNATURE, ShardScores, prefixed
 
 NO_ROWS = pa.table({})
 FINGERPRINT, FINGERPRINTED_VALUES = "fingerprint", 16
@@ -26,8 +28,8 @@ class Started:
 
 
 class BatchScorer:
-    def __init__(self, scorer: Scorer, keep: tuple[str, ...]) -> None:
-        self._scorer, self._spec, self._keep = scorer, scorer.spec, keep
+    def __init__(self, scorer: Scorer, keep: tuple[str, ...], linear: LinearModel | None) -> None:
+        self._scorer, self._spec, self._keep, self._linear = scorer, scorer.spec, keep, linear
 
     @property
     def on_gpu(self) -> bool:
@@ -48,6 +50,9 @@ class BatchScorer:
         wanted = (*spec.columns.key(table.column_names), *self._keep)
         kept = table.select([name for name in table.column_names if name in wanted])
         scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, stats))
+        if self._linear:
+            logits = self._linear.logits(spec.inputs.mean_vector(features, inputs)).numpy()
+            scored = scored.append_column(LINEAR, [tensor_to_lists(logits)])
         scored = scored.append_column(GROUP, [group_hashes(spec, table)])
         scored = scored.append_column(FINGERPRINT, [_fingerprints(features)])
         if finite.all():

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import torch
 
+from heads.checksums import checksum
 from heads.compute.precision import Precision
 from heads.model import Model
 from heads.rows import Rows
@@ -15,6 +16,7 @@ from heads.scorer import Scorer
 from pipelines.base.digest import digest
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
+from pipelines.quality.linear import LinearModel
 from pipelines.scoring import score_file
 from pipelines.scoring.batch_scorer import NO_ROWS, BatchScorer, Started
 from pipelines.scoring.score_file import ShardScores
@@ -32,6 +34,7 @@ class ScoreOptions:
     keep: tuple[str, ...] = ()
     summary: bool = False
     read: ReadOptions = field(default_factory=ReadOptions)
+    linear: LinearModel | None = None  # a baseline to score beside the model
 
 
 class ShardScorer:
@@ -40,6 +43,8 @@ class ShardScorer:
         self._reader = Reader(model.spec, options.read, options.keep)
         settings = (options.precision, sorted(options.keep), options.summary, options.read.settings())
         self._recipe = digest(score_file.FORMAT_VERSION, model_digest, settings)
+        if options.linear:
+            self._recipe = digest(self._recipe, checksum(options.linear.weight.numpy().tobytes()))
         self._scorer: BatchScorer | None = None
 
     def key(self, shard: Shard) -> str:
@@ -52,7 +57,8 @@ class ShardScorer:
     def run(self, shards: list[Shard], device: torch.device) -> None:
         if self._scorer is None:
             options = self._options
-            self._scorer = BatchScorer(Scorer(self._model, options.precision, device, options.summary), options.keep)
+            model = Scorer(self._model, options.precision, device, options.summary)
+            self._scorer = BatchScorer(model, options.keep, options.linear)
         scorer = self._scorer
         scores = self._score_together(scorer, [shard for shard in shards if shard.size <= SMALL_BYTES])
         if rest := [shard for shard in shards if shard not in scores]:

@@ -1,6 +1,5 @@
 """A training run's files in the workspace. Each is replaced whole, and one that is damaged counts as absent."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import safetensors.torch
 import torch
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from torch import Tensor
 
 from heads.checksums import DamagedError, checksum
@@ -17,30 +16,43 @@ from pipelines.storage.location import Location
 from pipelines.storage.records import verified
 
 Sections = dict[str, dict[str, Tensor]]
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
-# Sections besides the learner's: the best epoch's weights, its validation logits, and statistics of training rows.
-BEST, VAL, SAMPLE = "best", "val", "sample"
-STATS = "signature"  # in SAMPLE
-STATE = "position"
+BEST, VAL = "best", "val"  # sections: the weights at the best check, and their logits for the validation rows
+STATE = "state"
+
+
+class Check(BaseModel):
+    """One look at the validation rows. Without such rows, the end of an epoch."""
+
+    epoch: int
+    step: int
+    conditioning: str
+    loss: float | None = None
+    unweighted_loss: float | None = None
+    auroc: float | None = None
+    average_precision: float | None = None
+
+
+class TrialState(BaseModel):
+    loss_sums: dict[str, list[float]]  # of this epoch so far, for each conditioning that is still in the race
+    steps: int = 0
+    seconds: float = 0.0
+    best_of_epoch: Check | None = None
+    best: Check | None = None
+    history: list[Epoch] = Field(default_factory=list)  # an entry for each finished epoch
+    error: str | None = None
 
 
 class TrainState(BaseModel):
-    """How far a run has come. `history` has one entry for each finished epoch."""
+    """How far a run has come."""
 
-    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
-
-    chunks: int = Field(alias="windows")
-    next_chunk: int = Field(0, alias="window")
-    loss_sums: list[float] = Field(default_factory=list)  # of this epoch so far
-    seconds: float = 0.0
-    best_epoch: int = 0
-    history: list[Epoch] = Field(default_factory=list)
-
-    @property
-    def best(self) -> Epoch:
-        return self.history[self.best_epoch - 1]
+    chunks: int
+    trials: list[TrialState]
+    epoch: int = 0  # how many are finished
+    next_chunk: int = 0
+    winner: int = 0  # of the trials, in a result
 
 
 class Checkpoint(NamedTuple):
@@ -61,7 +73,7 @@ class RunFolder:
         return self.root / "result"
 
     @property
-    def run_id(self) -> Location:
+    def run_ids(self) -> Location:
         return self.root / "run.json"
 
     @property
@@ -75,8 +87,7 @@ def save(file: Location, state: TrainState, sections: Mapping[str, Mapping[str, 
         for section, values in sections.items()
         for name, value in values.items()
     }
-    stored = state.model_dump() | {"history": [epoch.to_dict() for epoch in state.history]}
-    flat[STATE] = torch.frombuffer(bytearray(json.dumps(stored).encode()), dtype=torch.uint8)
+    flat[STATE] = torch.frombuffer(bytearray(state.model_dump_json(exclude_none=True).encode()), dtype=torch.uint8)
     with file.staged() as staged:
         try:
             safetensors.torch.save_file(flat, staged)

@@ -1,106 +1,125 @@
 """`train`: from labelled features to a registered challenger. The same request resumes, and registers once."""
 
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
-from heads.checksums import encode_record
-from heads.model import Model
+from heads.checksums import checksum
 from pipelines.base.digest import digest
 from pipelines.base.errors import RiskheadsError
-from pipelines.base.progress import note
-from pipelines.drift import reference as drift
-from pipelines.drift.feature_stats import stats_table
-from pipelines.registry.bundle import Bundle
-from pipelines.registry.model_ref import CHALLENGER
-from pipelines.registry.records import Version
+from pipelines.base.progress import note, warn
+from pipelines.registry.model_ref import CHALLENGER, checked_name
+from pipelines.registry.records import Version, VersionSummary
 from pipelines.session import Session
 from pipelines.storage.locks import exclusive
-from pipelines.storage.records import read_derived
-from pipelines.training import checkpoint, launch
-from pipelines.training.checkpoint import BEST, SAMPLE, STATS, VAL, Checkpoint, RunFolder
-from pipelines.training.learner import peak_lr
-from pipelines.training.plan import TrainInputs, TrainPlan, TrainRequest, check_inputs, prepare
-from pipelines.training.ranks import ROW
+from pipelines.training import checkpoint, launch, run_log
+from pipelines.training.assembly import assemble
+from pipelines.training.checkpoint import RunFolder, TrialState
+from pipelines.training.plan import TrainPlan, plan_rows
+from pipelines.training.recipe import make_recipe
+from pipelines.training.request import TrainInputs, TrainRequest, check_inputs
 from pipelines.training.results import TrainResult
-
-if TYPE_CHECKING:
-    from pipelines.registry.tracking import Run
 
 
 def train(session: Session, request: TrainRequest) -> TrainResult:
+    registry = session.registry
+    request = _with_band_rule(session, request)
     inputs = check_inputs(request)
-    recipe = _recipe(request, inputs)
+    settings, start = _settings_digest(request, inputs), _start_digest(request)
     labels_digest = inputs.labels.digest if inputs.labels else None
-    asked = digest(recipe, [data.digest for data in inputs.data.values()], labels_digest)
-    registry, folder = session.registry, RunFolder(session.workspace.training(asked))
+    asked = digest(settings, start, [data.digest for data in inputs.data.values()], labels_digest)
+    folder = RunFolder(session.workspace.training(asked))
     # A twin of this run waits, and then finds the work done.
     with exclusive(folder.root.parent / f"{asked}.lock"):
         version = existing = registry.find(request.name, asked)
         if not version:
-            plan = prepare(session, request, inputs, folder, asked)
-            identity = digest(recipe, plan.digests)  # rows without labels change nothing
-            existing = registry.find(request.name, identity)
-            version = existing or _train_new(session, request, inputs, plan, identity)
+            plan = plan_rows(session, request, inputs, folder, asked)
+            rows_digest = digest(settings, plan.digests)  # rows without labels change nothing
+            identity = digest(rows_digest, start)
+            existing = registry.find(request.name, identity) or _start_if_it_has_these_rows(request, rows_digest)
+            plan = replace(plan, counts=plan.counts.updated(rows_digest=rows_digest))
+            version = existing or _train_new(session, request, inputs, plan, folder, identity)
             registry.also_known_as(version, asked)
         if existing:
             note(f"{version} was trained on these rows with these settings; there is nothing to redo.")
         registry.point(CHALLENGER, version)
         folder.root.delete_folder()
-    summary = version.summary.to_dict()
-    return TrainResult(model_name=version.name, model_version=version.number, run_id=version.run_id, **summary)
+    record = registry.download(version).training
+    if record.baselines and not record.baselines.beats_constant:
+        warn(f"on the validation rows, {version} does not clearly beat a constant")
+    facts = version.summary.to_dict() | record.to_dict()
+    return TrainResult(model_name=version.name, model_version=version.number, run_id=version.run_id, **facts)
 
 
-def _recipe(request: TrainRequest, inputs: TrainInputs) -> str:
-    """A digest of all that decides the model, but for its rows."""
-    spec = inputs.spec
+def _with_band_rule(session: Session, request: TrainRequest) -> TrainRequest:
+    """Whoever reads a name's bands relies on what they mean, so the champion's rule stays."""
+    champion = session.registry.champion(checked_name(request.name))
+    bundle = session.registry.readable(champion) if champion else None
+    if not bundle or bundle.model.spec.kind != request.spec.kind:
+        return request
+    return replace(request, spec=request.spec.updated(**bundle.model.spec.bands.rule(request.spec.given())))
+
+
+def _settings_digest(request: TrainRequest, inputs: TrainInputs) -> str:
+    """Of all that decides the model, but for its rows and its first weights."""
+    spec, settings = inputs.spec, request.settings
     return digest(
         checkpoint.FORMAT_VERSION,
         [request.name, request.workers, request.read.settings(), inputs.backbone],
-        [spec.kind, spec.settings(), sorted(spec.given().keys() & {"trained_with"})],
-        request.settings.model_dump(),
+        [spec.kind, spec.bands.as_trained(spec.settings()), sorted(spec.fitted.given())],
+        [settings.model_dump(), sorted(settings.model_fields_set & {"val_share", "test_share"})],
+        list(request.tried.items()),
     )
 
 
-def _train_new(session: Session, request: TrainRequest, inputs: TrainInputs, plan: TrainPlan, identity: str) -> Version:
-    folder = plan.job.folder
-    interrupted = read_derived(folder.run_id, checkpoint.FORMAT_VERSION) or {}
-    with session.tracker.run("train", request.name, resume=interrupted.get("run_id")) as run:
-        folder.run_id.write(encode_record({"run_id": run.id}, checkpoint.FORMAT_VERSION))
-        _log_request(run, inputs, plan)
+def _start_digest(request: TrainRequest) -> str | None:
+    start = request.start
+    return digest(start.bundle.digest, checksum(start.seen.hashes.data)) if start else None
+
+
+def _start_if_it_has_these_rows(request: TrainRequest, rows_digest: str) -> Version | None:
+    """Or each night's champion would start another round on the same rows."""
+    if request.start and request.only_with_new_rows and request.start.version.summary.rows_digest == rows_digest:
+        return request.start.version
+    return None
+
+
+def _train_new(
+    session: Session, request: TrainRequest, inputs: TrainInputs, plan: TrainPlan, folder: RunFolder, identity: str
+) -> Version:
+    with run_log.resumed_run(session, folder, "train", "train", request.name) as run:
+        run.log_params({"head": inputs.spec.kind, "backbone": inputs.backbone, **plan.counts.to_dict()})
+        run.log_params({f"try.{key}": values for key, values in request.tried.items()})
+        for role, data in inputs.data.items():
+            run.log_data(role, str(data), data.digest)
+        if inputs.labels:
+            run.log_data("labels", str(inputs.labels.file), inputs.labels.digest)
         result = checkpoint.load(folder.result)
         if not result:
-            launch.fit(session.cluster, request.name, plan.job, request.workers, run)
+            launch.begin(session.cluster)
+        recipe = make_recipe(request, inputs, plan, folder)
+        job = recipe.job
+        if len(job.trials) == 1:
+            run_log.log_settings(run, job.trials[0])
+        if not result:
+            launch.fit(session.cluster, request.name, job, request.workers, run)
             result = checkpoint.load(folder.result)
         if not result:
             raise RiskheadsError(f"The workers left no result in {folder.root}.", "Run the same command again.")
-        state = result.state
-        launch.Curves(run).log(state.history)
-        run.log_metrics({"best_epoch": state.best_epoch, "best_val_loss": state.best.val_loss})
-        speed = float(np.median([epoch.rows_per_second for epoch in state.history]))
-        best = state.best.updated(rows_per_second=speed)
-        summary = plan.counts.updated(epochs=len(state.history), best_epoch=state.best_epoch, **best.to_dict())
-        return session.registry.add(request.name, _bundle(plan, inputs, result), plan.seen, run, identity, summary)
+
+        bundle, outcome = assemble(recipe, result, inputs.backbone), result.state.trials[result.state.winner]
+        run_log.log_outcome(run, job.trials[result.state.winner], outcome)
+        if request.tried:
+            trials = run_log.log_trials(session, request.name, job, result.state)
+            bundle = replace(bundle, training=bundle.training.updated(trials=trials))
+        if (compared := bundle.training.baselines) and compared.linear:
+            run.log_metrics({f"linear_val_{name}": value for name, value in compared.linear.to_dict().items()})
+        return session.registry.add(request.name, bundle, plan.seen, run, identity, _summary(request, plan, outcome))
 
 
-def _log_request(run: "Run", inputs: TrainInputs, plan: TrainPlan) -> None:
-    job = plan.job
-    chosen = {"epochs": job.epochs, "batch_size": job.batch_size, "lr": peak_lr(job.spec, job.settings)}
-    run.log_params({f"train.{key}": value for key, value in (job.settings.model_dump() | chosen).items()})
-    run.log_params({f"head.{key}": value for key, value in job.spec.settings().items()})
-    run.log_params({"head": job.spec.kind, "backbone": inputs.backbone, **plan.counts.to_dict()})
-    for role, data in inputs.data.items():
-        run.log_data(role, str(data), data.digest)
-    if inputs.labels:
-        run.log_data("labels", str(inputs.labels.file), inputs.labels.digest)
-
-
-def _bundle(plan: TrainPlan, inputs: TrainInputs, result: Checkpoint) -> Bundle:
-    """The best weights, with their bands fitted on the validation rows, and a reference for drift."""
-    spec, sample = plan.job.spec, result.sections[SAMPLE]
-    reference = drift.describe(stats_table(sample[STATS]), plan.train_groups[sample[ROW].numpy()])
-    if logits := result.sections.get(VAL):
-        spec = spec.updated(**spec.bands.fit(logits, plan.job.val.targets))
-        reference |= drift.describe(pa.table(spec.bands.score_and_band(logits)), plan.val_groups)
-    return Bundle(Model(spec, result.sections[BEST], inputs.backbone), reference, result.state.history)
+def _summary(request: TrainRequest, plan: TrainPlan, outcome: TrialState) -> VersionSummary:
+    best_epoch = outcome.best.epoch if outcome.best else len(outcome.history)
+    speed = float(np.median([epoch.rows_per_second for epoch in outcome.history]))
+    figures = outcome.history[best_epoch - 1].updated(rows_per_second=speed)
+    summary = plan.counts.updated(epochs=len(outcome.history), best_epoch=best_epoch, **figures.to_dict())
+    return summary.updated(initialised_from=str(request.start.version)) if request.start else summary

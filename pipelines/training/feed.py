@@ -1,6 +1,7 @@
 """One rank's side of a split: its features on the device, chunk by chunk, and its batches."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,10 @@ from heads.rows.ragged import is_uniform, runs_of_like_length, starts_of
 from heads.rows.targets import Targets
 from heads.spec import HeadSpec
 from pipelines.features.reader import as_vectors
+from pipelines.training.conditioning import Scaling
 from pipelines.training.epoch_plan import EMPTY, Batches
 from pipelines.training.feature_reads import RowGroup, RowGroupRead, contents
+from pipelines.training.ranks import Ranks
 
 # Does `feature_reads.fetch`, in order: through Ray Data in a job, directly in a test.
 Stream = Callable[[Sequence[RowGroupRead]], Iterator[pa.Table]]
@@ -30,8 +33,9 @@ class Split:
     row_in_group: Array
     lengths: Array  # how many vectors each row has
     targets: Targets
-    weights: Array  # by class
-    counts: Array  # [N, terms]: what each row adds to the loss's denominators, weight included
+    classes: Array
+    counts: Array  # [N, terms]: what each row adds to the loss's denominators
+    groups: Array  # hashes of their videos or customers
 
     def __len__(self) -> int:
         return len(self.row_group_of)
@@ -48,7 +52,7 @@ class MicroBatch:
 
 
 @dataclass(frozen=True)
-class _Loaded:
+class Loaded:
     """The features of some rows, end to end."""
 
     rows: Array  # sorted
@@ -69,18 +73,19 @@ Destinations = dict[RowGroup, list[_Destination]]
 
 
 class Chunk:
-    """The steps that this rank takes on the rows that it has in memory."""
+    """The steps that this rank takes, for one trial, on the rows that it has in memory."""
 
-    def __init__(self, feed: "Feed", batches: Batches, loaded: _Loaded) -> None:
-        self._feed, self._vectors, split = feed, loaded.vectors, feed.split
+    def __init__(self, feed: "Feed", batches: Batches, loaded: Loaded, class_weights: Array) -> None:
+        self._feed, self._vectors, self._class_weights = feed, loaded.vectors, class_weights
+        split = feed.split
         self._share = batches.share(feed.rank, feed.ranks)
-        shortest = loaded.rows[split.lengths[loaded.rows].argmin()]
+        own = batches.rows_to_load(feed.rank, feed.ranks)
+        shortest = own[split.lengths[own].argmin()]
         self._rows = np.where(self._share == EMPTY, shortest, self._share)
         self._starts = loaded.starts[loaded.rows.searchsorted(self._rows)]
-        is_real = batches.rows != EMPTY
-        counts = split.counts[batches.rows] * is_real[..., None]
+        weights = class_weights[split.classes[batches.rows]] * (batches.rows != EMPTY)
         # [steps, terms], over all ranks
-        self.global_counts = self._upload(counts.sum(1))
+        self.global_counts = self._upload((split.counts[batches.rows] * weights[..., None]).sum(1))
         self.steps = len(self._share)
 
     def batch(self, step: int) -> list[MicroBatch]:
@@ -91,8 +96,8 @@ class Chunk:
         by_length = lengths.argsort(kind="stable")
         return [self._micro_batch(step, by_length[run]) for run in runs_of_like_length(lengths[by_length])]
 
-    def micro_batches(self, steps: int) -> Iterator[MicroBatch]:
-        for step in range(steps):
+    def micro_batches(self) -> Iterator[MicroBatch]:
+        for step in range(self.steps):
             yield from self.batch(step)
 
     def _micro_batch(self, step: int, lanes: Array | slice) -> MicroBatch:
@@ -104,41 +109,53 @@ class Chunk:
         if self._feed.rows_are_sequences:
             features = features.view(*places.shape, -1)
         targets = {name: self._upload(values) for name, values in split.targets.take(rows).as_batch().items()}
-        return MicroBatch(share, features, targets, self._upload(split.weights[rows] * (share != EMPTY)))
+        weights = self._class_weights[split.classes[rows]] * (share != EMPTY)
+        return MicroBatch(share, features, targets, self._upload(weights))
 
     def _upload(self, values: Array) -> Tensor:
         return self._feed.compute.upload(torch.from_numpy(np.ascontiguousarray(values)))
 
 
 class Feed:
-    def __init__(self, split: Split, spec: HeadSpec, compute: Compute, stream: Stream, rank: int, ranks: int) -> None:
-        self.split, self.compute, self.rank, self.ranks = split, compute, rank, ranks
+    """Features are standardised as they are loaded: once for all trials, and before any rounding to bf16."""
+
+    def __init__(
+        self, split: Split, spec: HeadSpec, scaling: Scaling | None, compute: Compute, stream: Stream, ranks: Ranks
+    ) -> None:
+        self.split, self.compute, self.rank, self.ranks = split, compute, ranks.rank, ranks.count
         self.rows_are_sequences = spec.columns.rows_have_frames
         self._width, self._stream = spec.width or 0, stream
-        self._held: _Loaded | None = None
+        self._scaling = scaling.to(compute.device) if scaling else None
+        self._held: Loaded | None = None
+
+    def rows_needed(self, plans: Iterable[Batches]) -> Array:
+        """By this rank, for any of several ways to batch the same rows."""
+        is_needed = np.zeros(len(self.split), bool)
+        for batches in plans:
+            is_needed[batches.rows_to_load(self.rank, self.ranks)] = True
+        return np.flatnonzero(is_needed)
 
     @staticmethod
-    def hold(only_chunks: Mapping["Feed", Batches]) -> None:
-        """Load each feed's only chunk for good. In one pass, since splits of one cache share its row groups."""
+    def hold(rows_by_feed: Mapping["Feed", Array]) -> None:
+        """Load those rows for good. In one pass, since splits of one cache share its row groups."""
         destinations: Destinations = {}
-        for feed, batches in only_chunks.items():
-            rows = batches.rows_to_load(feed.rank, feed.ranks)
+        for feed, rows in rows_by_feed.items():
             feed._held = feed._laid_out(rows, feed._allocate([rows]))
             feed._add_destinations(destinations, feed._held)
-        any_feed = next(iter(only_chunks))
+        any_feed = next(iter(rows_by_feed))
         for _ in any_feed._fill([destinations]):
             pass
 
-    def chunks(self, plan: Sequence[Batches]) -> Iterator[Chunk]:
-        """Unless the features are held, each chunk overwrites those of the one before."""
+    def load(self, chunks: Sequence[Sequence[Batches]]) -> Iterator[Loaded]:
+        """Each chunk is given as the ways that it will be batched. Unless they are held, each overwrites the last."""
         if self._held:
-            yield from (Chunk(self, batches, self._held) for batches in plan)
+            yield from itertools.repeat(self._held, len(chunks))
             return
-        needs = [batches.rows_to_load(self.rank, self.ranks) for batches in plan]
+        needs = [self.rows_needed(plans) for plans in chunks]
         vectors = self._allocate(needs)
         layouts = [self._laid_out(rows, vectors) for rows in needs]
         for index in self._fill([self._add_destinations({}, loaded) for loaded in layouts]):
-            yield Chunk(self, plan[index], layouts[index])
+            yield layouts[index]
 
     def _allocate(self, needs: list[Array]) -> Tensor:
         """Room for the largest of these sets of rows."""
@@ -149,10 +166,10 @@ class Feed:
         # NumPy asks for huge pages, which fill several times as fast.
         return torch.from_numpy(np.empty((count, self._width * dtype.itemsize), np.uint8)).view(dtype)
 
-    def _laid_out(self, rows: Array, vectors: Tensor) -> _Loaded:
-        return _Loaded(rows, starts_of(self.split.lengths[rows]), vectors)
+    def _laid_out(self, rows: Array, vectors: Tensor) -> Loaded:
+        return Loaded(rows, starts_of(self.split.lengths[rows]), vectors)
 
-    def _add_destinations(self, destinations: Destinations, loaded: _Loaded) -> Destinations:
+    def _add_destinations(self, destinations: Destinations, loaded: Loaded) -> Destinations:
         split = self.split
         groups, firsts = np.unique(split.row_group_of[loaded.rows], return_index=True)
         rows_by_group = np.split(loaded.rows, firsts[1:])
@@ -169,6 +186,8 @@ class Feed:
         for index, destinations in enumerate(loads):
             for group, some in destinations.items():
                 vectors = self.compute.upload(as_vectors(next(arriving), group.encoding))
+                if self._scaling:
+                    vectors = self._scaling.apply(vectors)
                 pieces = vectors.split([len(destination.vectors) for destination in some])
                 for destination, piece in zip(some, pieces, strict=True):
                     destination.vectors.copy_(piece)

@@ -1,7 +1,7 @@
 """The driver's index of a training set: each row's place, targets and side. Features stay in storage."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from heads.checksums import checksum
 from heads.decoding import rejected_rows
 from heads.rows import Array, Problems, RowSummary
 from heads.spec import HeadSpec
+from heads.spec.ensemble import FOLD
 from pipelines.base.digest import digest
 from pipelines.base.errors import UsageError, did_you_mean
 from pipelines.features.cache.catalog import Cache
@@ -66,32 +67,40 @@ class Index:
     summaries: list[RowSummary]
     digest: str  # of the labelled rows alone
 
-    def split(self, spec: HeadSpec, rows: Array, class_weights: Array) -> Split:
+    def split(self, spec: HeadSpec, rows: Array, folds: Array | None = None) -> Split:
         targets = self.labelled.targets.take(rows)
-        weights = class_weights[spec.labels.class_of(targets)].astype(np.float32)
+        if folds is not None:
+            targets = replace(targets, arrays=targets.arrays | {FOLD: folds})
         return Split(
             row_groups=self.row_groups,
             row_group_of=self.row_group_of[rows],
             row_in_group=self.row_in_group[rows],
             lengths=self.lengths[rows],
             targets=targets,
-            weights=weights,
-            counts=spec.task.loss_counts(targets) * weights[:, None],
+            classes=spec.labels.class_of(targets),
+            counts=spec.task.loss_counts(targets),
+            groups=self.labelled.groups[rows],
         )
 
 
 def build_index(
-    session: Session, spec: HeadSpec, data: Data, labels: LabelTable | None, options: ReadOptions, staging: Location
+    session: Session,
+    spec: HeadSpec,
+    data: Data,
+    labels: LabelTable | None,
+    options: ReadOptions,
+    staging: Location,
+    also: Sequence[str] = (),
 ) -> Index:
     """Files outside a cache are first converted under `staging`: decoded and checked once, not each epoch."""
-    reader = Reader(spec, options, spec.columns.labels)
+    reader = Reader(spec, options, (*spec.columns.labels, *also))
     cached = [_CachedShard(shard, reader, str(shard.file), shard.arrival) for shard in data.shards if shard.cached]
     rejected = []
     if raw := [shard for shard in data.shards if not shard.cached]:
         cache = Cache(staging)
         converted = convert(session, Importer(cache, reader, None), raw, "Converting the files for training")
         rejected.append(converted.rejected)
-        under_our_names = Reader(spec, ReadOptions(timezone=options.timezone), spec.columns.labels)
+        under_our_names = Reader(spec, ReadOptions(timezone=options.timezone), reader.wanted)
         fingerprints = {str(shard.file): shard.fingerprint for shard in raw}
         for name, source in converted.record.sources.items():
             origin = digest(name, fingerprints[name])
@@ -99,7 +108,7 @@ def build_index(
                 cached.append(_CachedShard(cache.shard(converted.record, span), under_our_names, name, origin))
     slices = [piece for some in in_threads(_slices, cached) for piece in some]
     rejected += [with_source(piece.rejected, piece.source) for piece in slices if piece.rejected]
-    labelled = label_rows(spec, [(piece.source, piece.table) for piece in slices], labels, rejected)
+    labelled = label_rows(spec, [(piece.source, piece.table) for piece in slices], labels, rejected, also)
     return _index(spec, slices, labelled)
 
 
@@ -153,10 +162,10 @@ def class_weights(spec: HeadSpec, settings: TrainSettings, classes: Array) -> Ar
     names = list(spec.labels.class_names())
     if settings.class_weights == "balanced":
         weights: Array = len(classes) / len(names) / np.bincount(classes, minlength=len(names)).clip(min=1)
-        return weights
+        return weights.astype(np.float32)
     given = settings.class_weights or {}
     if unknown := given.keys() - names:
         raise UsageError(
             f"train.class_weights names {min(unknown)}, which is not a class.", did_you_mean(min(unknown), names)
         )
-    return np.array([given.get(name, 1.0) for name in names])
+    return np.array([given.get(name, 1.0) for name in names], np.float32)

@@ -34,7 +34,8 @@ class Curves:
 
 class _Follower:
     def __init__(self, job: TrainJob, curves: Curves, update: Update, watchdog: Watchdog) -> None:
-        self._epochs, self._file = job.epochs, ProgressFile(job.folder.progress)
+        self._epochs, self._file = max(trial.epochs for trial in job.trials), ProgressFile(job.folder.progress)
+        self._trials = len(job.trials)
         self._curves, self._update, self._watchdog = curves, update, watchdog
         self._last: Progress | None = None
         self._next_log = 0.0
@@ -46,8 +47,9 @@ class _Follower:
             return
         self._last = progress
         self._watchdog.feed()
-        self._update(progress.done, f"epoch {len(progress.history) + 1}/{self._epochs}  {_losses(progress.history)}")
-        if time.monotonic() >= self._next_log:
+        detail = _losses(progress.history) if self._trials == 1 else f"{self._trials} trials"
+        self._update(progress.done, f"epoch {len(progress.history) + 1}/{self._epochs}  {detail}")
+        if self._trials == 1 and time.monotonic() >= self._next_log:
             try:
                 self._curves.log(progress.history)
             except RiskheadsError:  # training outlasts an MLflow outage, and the curves catch up
@@ -61,9 +63,15 @@ def _losses(history: list[Epoch]) -> str:
     return f"loss {last.train_loss:.4f}" + ("" if last.val_loss is None else f", val {last.val_loss:.4f}")
 
 
+def begin(cluster: Cluster) -> None:
+    """Have Ray start while the driver fits the baseline."""
+    cluster.connect()
+
+
 def fit(cluster: Cluster, name: str, job: TrainJob, workers: Workers | None, run: "Run") -> None:
     cluster.require_shared([job.folder.root, job.train.row_groups[0].file])
-    step_work = job.batch_size * parameter_count(job.spec) * float(job.train.lengths.mean())
+    first = job.trials[0]
+    step_work = first.batch_size * parameter_count(first.spec) * float(job.train.lengths.mean())
     layout = TrainLayout.plan(cluster.capacity(), workers, step_work, 2 * job.feature_values)
     run.log_tags({"riskheads.layout": str(layout)})
     if job.folder.checkpoint.exists():

@@ -21,12 +21,14 @@ class ProgressFile:
     def __init__(self, file: Location) -> None:
         self._file, self._next_write = file, 0.0
 
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_write
+
     def write(self, done: float, history: list[Epoch], every_seconds: float) -> None:
-        if time.monotonic() >= self._next_write:
-            progress = Progress(done=done, history=history, time=time.time())
-            with suppress(OSError):  # only the display suffers; a checkpoint reports the cause
-                self._file.write(encode_record(progress.to_dict(), FORMAT_VERSION))
-            self._next_write = time.monotonic() + every_seconds
+        progress = Progress(done=done, history=history, time=time.time())
+        with suppress(OSError):  # only the display suffers; a checkpoint reports the cause
+            self._file.write(encode_record(progress.to_dict(), FORMAT_VERSION))
+        self._next_write = time.monotonic() + every_seconds
 
     def read(self) -> Progress | None:
         with suppress(OSError):

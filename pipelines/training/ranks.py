@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from heads.rows import Array
 from pipelines.base.errors import explain
 from pipelines.training.epoch_plan import EMPTY
 
@@ -25,6 +27,10 @@ class Ranks:
         values: list[Any] = [None] * self.count
         dist.all_gather_object(values, value)
         return values
+
+    def total(self, values: Tensor) -> Array:
+        total: Array = np.sum(self.gather(values.tolist()), axis=0)
+        return total
 
     def together(self, action: Callable[[], T], retry_io: bool = False) -> T:
         """Run `action`. An expected error on any rank is raised on all, so that none is left waiting.

@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from pipelines.base.errors import UsageError, did_you_mean
 from pipelines.base.settings import Keyword, Settings, read_config, validate
@@ -26,21 +27,34 @@ class TrainSettings(Settings):
     class_weights: Keyword[Literal["balanced"]] | dict[str, Annotated[float, Field(gt=0)]] | None = None
     val_share: float = Field(0.1, ge=0, lt=0.5)
     test_share: float = Field(0.1, ge=0, lt=0.5)
+    split_by: str | None = None
+    test_from: date | None = None
+    conditioning: Keyword[Literal["standardised", "whitened", "guided"]] | None = None
+    members: int | None = Field(None, ge=1, le=32)
+    averaging: float = Field(0.97, ge=0, lt=1)
     memory_gb: float | None = Field(None, gt=0)
+
+
+Values = Annotated[
+    list[Any],
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple | range) else [given]),
+    Field(min_length=1),
+]
 
 
 class TrainConfig(Settings):
     train: TrainSettings = TrainSettings()
     head: dict[str, Any] = Field(default_factory=dict)
+    try_: dict[str, Values] = Field(default_factory=dict, alias="try")  # by keys such as train.lr
 
 
 def train_config(file: Path | None, settings: Mapping[str, object]) -> TrainConfig:
     """The file's settings, with `settings` on top. Their keys are those of `--set`, such as train.epochs."""
     from_file = read_config(file) if file else {}
     values = _nested([*from_file.items(), *copy.deepcopy(dict(settings)).items()])
-    if strays := values.keys() - TrainConfig.model_fields.keys():
+    if strays := values.keys() - {"train", "head", "try"}:
         stray = min(strays)
-        near = [*TrainConfig.model_fields, *(f"train.{key}" for key in TrainSettings.model_fields)]
+        near = ["train", "head", *(f"train.{key}" for key in TrainSettings.model_fields)]
         hint = f"Did you mean train.{stray}?" if stray in TrainSettings.model_fields else did_you_mean(stray, near)
         raise UsageError(f"Unknown setting {stray}: settings start with train. or head.", hint)
     return validate(TrainConfig, values)

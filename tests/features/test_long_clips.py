@@ -19,12 +19,11 @@ from pipelines.features.discovery import discover
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
 from pipelines.features.specs import make_spec
-from pipelines.training.checkpoint import RunFolder
 from pipelines.training.feature_reads import fetch
 from pipelines.training.loop import TrainLoop
-from pipelines.training.plan import TrainRequest, check_inputs, prepare
+from pipelines.training.request import TrainRequest
 from pipelines.training.settings import TrainSettings
-from tests.support import WIDTH, at, import_, register, score, write
+from tests.support import WIDTH, at, import_, job_for, register, score, write
 
 LENGTHS = np.array([8] * 90 + [4096] + [3, 8] * 50 + [5000])
 KEPT = LENGTHS[:-1]
@@ -62,9 +61,10 @@ def test_one_long_clip_costs_the_others_nothing(session, clips):
 def test_training_pads_little_and_computes_the_loss_of_the_padded_batch(session, clips):
     settings = TrainSettings(lr=0, epochs=1, batch_size=256, val_share=0, test_share=0, precision="fp32")
     request = TrainRequest("model", make_spec("danger", {"hidden": 16, "dropout": 0}), settings, at("cache"))
-    job = prepare(session, request, check_inputs(request), RunFolder(at("run")), "0" * 32).job
+    job = job_for(session, request, "run")
     loop, frames_computed = TrainLoop(job, torch.device("cpu"), fetch), []
-    loop.learner.head.frame_proj[0].register_forward_hook(
+    [learner] = loop.trials[0].learners.values()
+    learner.head.frame_proj[0].register_forward_hook(
         lambda _, inputs, __: frames_computed.append(inputs[0].numel() // WIDTH)
     )
     loop.run()
@@ -72,8 +72,10 @@ def test_training_pads_little_and_computes_the_loss_of_the_padded_batch(session,
     frames, tta = (torch.nn.utils.rnn.pad_sequence(list(values), batch_first=True) for values in clips)
     valid = torch.arange(frames.shape[1]) < torch.from_numpy(KEPT)[:, None]
     with torch.no_grad():
-        expected = danger_loss(loop.learner.head(frames, valid), danger_targets(tta), valid)["loss"]
-    assert loop.state.history[0]["train_loss"] == pytest.approx(float(expected), rel=1e-4)
+        expected = danger_loss(learner.head(job.scaling.apply(frames.float()), valid), danger_targets(tta), valid)[
+            "loss"
+        ]
+    assert loop.state.trials[0].history[0]["train_loss"] == pytest.approx(float(expected), rel=1e-4)
 
 
 @given(st.lists(st.integers(1, 12) | st.integers(1, 4096), min_size=1, max_size=300))

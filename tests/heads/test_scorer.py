@@ -57,7 +57,7 @@ def test_the_fitted_temperature_undoes_overconfidence():
     torch.manual_seed(0)
     honest = torch.randn(20_000, 3) * 1.5
     labels = torch.multinomial(honest.softmax(1), 1)[:, 0].numpy()
-    fitted = make_spec("probability", {}).bands.fit({"logits": honest * 3}, {"label": labels})
+    fitted = make_spec("probability", {}).bands.fit({"logits": honest * 3}, {"label": labels}, np.full(3, 1 / 3))
     assert fitted["temperature"] == pytest.approx(3, rel=0.05)
 
 
@@ -65,7 +65,7 @@ def test_cut_offs_fit_the_false_alarm_rates():
     logits = {"clip_logit": torch.linspace(-4, 4, 1000)}
     rates = {"observe_false_alarms": 0.2, "alert_false_alarms": 0.01}
     spec = make_spec("danger", rates)
-    spec = spec.updated(**spec.bands.fit(logits, {"clip_danger": np.zeros(1000)}))
+    spec = spec.updated(**spec.bands.fit(logits, {"clip_danger": np.zeros(1000)}, np.array([1, 0])))
     bands = spec.bands.score_and_band(logits)["band"].to_pylist()
     assert (bands.count("alert"), bands.count("observe")) == (10, 190)
 
@@ -79,7 +79,7 @@ def test_cut_offs_fit_the_false_alarm_rates():
     ],
 )
 def test_retraining_inherits_a_given_cut_off_but_no_fitted_one(options, cut_offs):
-    heir = make_spec("danger", make_spec("danger", options).inherited())
+    heir = make_spec("danger", make_spec("danger", options).inherited({}))
     assert (heir.fitted.observe_from, heir.fitted.alert_from) == cut_offs
 
 

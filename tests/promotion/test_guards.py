@@ -18,7 +18,7 @@ from pipelines.promotion import driver as promoting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.scoring import driver as scoring
 from pipelines.training import driver as training
-from pipelines.training.plan import TrainRequest
+from pipelines.training.request import TrainRequest
 from pipelines.training.settings import TrainSettings
 from tests.support import (
     as_table,

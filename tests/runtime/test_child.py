@@ -38,7 +38,7 @@ def start_child(folder):
 def test_it_has_its_own_environment_and_takes_only_its_own_processes_with_it(tmp_path):
     with subprocess.Popen(["sleep", "600"]) as users:
         child = start_child(tmp_path)
-        child.preload("json")
+        child.begin("os:getcwd")
         assert (child.call("os:getenv", "OURS"), os.getenv("OURS")) == ("1", None)
         assert list(child.stream("builtins:iter", [1, 2])) == [1, 2]
         child.call("os:system", LEAVE_AN_ORPHAN)

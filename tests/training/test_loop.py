@@ -16,9 +16,9 @@ from pipelines.training import checkpoint
 from pipelines.training.checkpoint import RunFolder
 from pipelines.training.feature_reads import fetch
 from pipelines.training.loop import TrainLoop
-from pipelines.training.plan import TrainRequest, check_inputs, prepare
+from pipelines.training.request import TrainRequest
 from pipelines.training.settings import TrainSettings
-from tests.support import as_table, at, clips, customers, write
+from tests.support import as_table, at, clips, customers, job_for, write
 
 CPU = torch.device("cpu")
 SMALL = {"hidden": 16}
@@ -29,18 +29,28 @@ STREAMED = 2e-5
 def make_job(session, tmp_path, monkeypatch):
     monkeypatch.setattr(data_file, "ROW_GROUP_BYTES", 4096)
 
-    def make(head, rows, options=None, **settings):
+    def make(head, rows, options=None, tried=None, **settings):
         name = f"run{len(list(tmp_path.glob('*.parquet')))}"
         data, spec = at(write(tmp_path / f"{name}.parquet", rows)), make_spec(head, options or {})
-        request = TrainRequest(name, spec, TrainSettings(**{"precision": "fp32"} | settings), data)
-        return prepare(session, request, check_inputs(request), RunFolder(at(name)), "0" * 32).job
+        request = TrainRequest(name, spec, TrainSettings(**{"precision": "fp32"} | settings), data, tried=tried or {})
+        return job_for(session, request, name)
 
     return make
 
 
 def run(job, device=CPU):
     TrainLoop(job, device, fetch).run()
-    return checkpoint.load(job.folder.result)
+    return outcome(job)
+
+
+def outcome(job):
+    state, sections = checkpoint.load(job.folder.result)
+    return state.trials[state.winner], sections
+
+
+def crash_after(steps, trial):
+    left = [None] * steps
+    trial.learners["guided"].head.pma.register_forward_hook(lambda *_: left.pop())
 
 
 def elsewhere(job, name):
@@ -60,17 +70,19 @@ def test_defaults_learn_from_400_rows_and_keep_the_best_epoch(make_job, head, ro
     losses = [entry["val_loss"] for entry in state.history]
     untrained = run(make_job(head, rows, options, lr=0, epochs=1))[0].history[0]["val_loss"]
     assert min(losses) < 0.8 * untrained
-    assert state.best_epoch == np.argmin(losses) + 1
+    assert state.best.epoch == np.argmin(losses) + 1
     again = TrainLoop(elsewhere(job, "again"), torch.device(device), fetch)
-    again.learner.head.load_state_dict(sections["best"])
-    validation = again.validate()
+    [trial] = again.trials
+    judged = trial.learners[state.best.conditioning].averaged
+    judged.head.load_state_dict(sections["best"])
+    validation = again.validator.validate(judged, trial.trial.class_weights)
     assert validation.loss == pytest.approx(min(losses), rel=1e-4)
     torch.testing.assert_close(again.ranks.gather_rows(validation.logits), sections["val"])
 
 
 def test_it_stops_early_on_noise(make_job):
     state, _ = run(make_job("probability", customers(300) | {"label": customers(300, 1)["label"]}, lr=0.01, patience=2))
-    assert len(state.history) == state.best_epoch + 2 < 20
+    assert len(state.history) == state.best.epoch + 2 < 20
 
 
 @pytest.mark.parametrize("memory_gb", [None, STREAMED])
@@ -82,10 +94,10 @@ def test_the_epoch_loss_counts_every_row_once(make_job, memory_gb):
     state, sections = run(job)
     head, valid = job.spec.task.build(), torch.tensor(rows["valid_frames"])
     head.load_state_dict(sections["best"])
-    out = head(torch.tensor(rows["belief_content"]), valid)
+    out = head(job.scaling.apply(torch.tensor(rows["belief_content"])), valid)
     expected = danger_loss(out, torch.tensor(job.train.targets.as_batch()["danger"]), valid)["loss"].item()
     assert state.history[0]["train_loss"] == pytest.approx(expected, rel=1e-5)
-    assert (state.chunks > 1) == bool(memory_gb)
+    assert (checkpoint.load(job.folder.result).state.chunks > 1) == bool(memory_gb)
 
 
 def test_sorted_input_trains_as_well_as_shuffled_even_when_streamed(make_job):
@@ -116,16 +128,70 @@ def test_a_resumed_run_ends_as_an_unbroken_one(make_job, monkeypatch, steps_befo
     monkeypatch.setattr("pipelines.training.loop.WORK_PER_CHECKPOINT", 0)
     job = make_job("danger", clips(120), SMALL, epochs=3, memory_gb=STREAMED)
     expected_state, expected = run(elsewhere(job, "unbroken"))
-    loop, steps = TrainLoop(job, CPU, fetch), iter(range(steps_before_the_crash))
-    loop.learner.head.frame_proj[0].register_forward_hook(
-        lambda layer, *_: [][0] if layer.training and next(steps, None) is None else None
-    )
+    loop = TrainLoop(job, CPU, fetch)
+    crash_after(steps_before_the_crash, loop.trials[0])
     with pytest.raises(IndexError):
         loop.run()
     assert job.folder.checkpoint.exists()
     state, found = run(job)
     torch.testing.assert_close(found, expected, atol=0, rtol=0)
     assert [entry["train_loss"] for entry in state.history] == [entry["train_loss"] for entry in expected_state.history]
+
+
+TRIED = {"train.seed": [1, 2], "train.batch_size": [16, 50], "train.patience": [1, 9]}
+
+
+@pytest.mark.parametrize("memory_gb", [None, STREAMED])
+@pytest.mark.parametrize(
+    ("head", "rows", "options"), [("danger", clips(120), SMALL), ("probability", customers(500), {})]
+)
+def test_each_trial_ends_as_the_same_run_alone_and_the_rows_are_read_once(make_job, head, rows, options, memory_gb):
+    def reads_of(job):
+        reads = []
+        TrainLoop(job, CPU, lambda some: reads.extend(some) or fetch(some)).run()
+        return len(reads)
+
+    shared = {"epochs": 4, "lr": 0.03, "memory_gb": memory_gb}
+    job = make_job(head, rows, options, TRIED, **shared)
+    reads, together = reads_of(job), checkpoint.load(job.folder.result).state
+    most_reads = 0
+    for trial, found in zip(job.trials, together.trials, strict=True):
+        alone = make_job(
+            head, rows, options, **shared, **{key[len("train.") :]: value for key, value in trial.tried.items()}
+        )
+        most_reads = max(most_reads, reads_of(alone))
+        assert found.best == outcome(alone)[0].best
+        assert [epoch.val_loss for epoch in found.history] == [epoch.val_loss for epoch in outcome(alone)[0].history]
+    assert reads == most_reads or (memory_gb and head == "probability")  # streamed folds validate on all the rows
+    assert len({len(trial.history) for trial in together.trials}) > 1
+    assert together.winner == np.argmin([trial.best.loss for trial in together.trials])
+
+
+def test_trials_resume_where_they_were_and_one_that_diverges_ends_alone(make_job, monkeypatch):
+    monkeypatch.setattr("pipelines.training.loop.WORK_PER_CHECKPOINT", 0)
+    job = make_job(
+        "danger", clips(120), SMALL, {"train.lr": [1e30, 1e-3, 0.1]}, epochs=4, patience=1, memory_gb=STREAMED
+    )
+    expected = run(elsewhere(job, "unbroken"))[1]
+    for steps_before_the_crash in (4, 9):
+        loop = TrainLoop(job, CPU, fetch)
+        crash_after(steps_before_the_crash, loop.trials[1])
+        with pytest.raises(IndexError):
+            loop.run()
+    torch.testing.assert_close(run(job)[1], expected, atol=0, rtol=0)
+    assert [bool(trial.error) for trial in checkpoint.load(job.folder.result).state.trials] == [True, False, False]
+
+
+def test_a_peak_inside_the_first_epoch_is_caught(make_job):
+    rows = customers(600, width=400)
+    state, _ = run(make_job("probability", rows, lr=0.02, batch_size=4, epochs=1, warmup=0, val_share=0.3))
+    assert 8 <= state.best.step < state.steps / 2
+
+
+def test_only_the_leader_goes_on_once_the_race_is_costly(make_job, monkeypatch):
+    monkeypatch.setattr("pipelines.training.trial_run.RACE_WORK", 0)
+    state, _ = run(make_job("probability", customers(400), epochs=2))
+    assert list(state.loss_sums) == [state.best.conditioning]
 
 
 def test_a_non_finite_loss_stops_the_run(make_job):
@@ -138,8 +204,9 @@ def test_a_non_finite_loss_stops_the_run(make_job):
 def gradients(job):
     """Those of the last step. With a zero learning rate, every run takes it from the same weights."""
     loop = TrainLoop(job, CPU, fetch)
+    learners = [learner for trial in loop.trials for learner in trial.learners.values()]
     loop.run()
-    return {name: parameter.grad for name, parameter in loop.learner.head.named_parameters()}
+    return [{name: parameter.grad for name, parameter in one.head.named_parameters()} for one in learners]
 
 
 def as_rank(rank, jobs, store):
@@ -157,6 +224,9 @@ def test_two_ranks_compute_the_gradient_and_the_losses_of_one(make_job, tmp_path
         ),
         make_job("danger", clips(61), options, batch_size=1, **frozen),  # a rank without rows, and no hazard label
         make_job("probability", customers(203), {"dropout": 0}, class_weights="balanced", **frozen),
+        make_job(
+            "probability", customers(203), {"dropout": 0}, {"train.batch_size": [7, 50]}, memory_gb=4e-6, **frozen
+        ),
     ]
     ranks = [
         multiprocessing.get_context("spawn").Process(target=as_rank, args=(rank, jobs, str(tmp_path / "store")))
@@ -170,7 +240,7 @@ def test_two_ranks_compute_the_gradient_and_the_losses_of_one(make_job, tmp_path
         process.join()
         torch.testing.assert_close(torch.load(tmp_path / f"store.{rank}"), expected, atol=1e-6, rtol=1e-4)
     for pair in zip(jobs, alone, strict=True):
-        two, one = (checkpoint.load(job.folder.result)[0].history[0] for job in pair)
+        two, one = (outcome(job)[0].history[0] for job in pair)
         assert (two["train_loss"], two["val_loss"]) == pytest.approx((one["train_loss"], one["val_loss"]), rel=1e-5)
 
 
