@@ -105,6 +105,8 @@ def valid_mask(valid_frames: Tensor | None, like: Tensor) -> Tensor:
     if valid_frames.shape != like.shape[:2]:
         raise ValueError(f"valid_frames is {list(valid_frames.shape)}; expected {list(like.shape[:2])}")
     valid = valid_frames.bool()
+    if torch.compiler.is_exporting():  # a graph can't raise; such a clip's softmax over no frames gives NaN
+        return valid
     if empty := (~valid.any(1)).nonzero().flatten().tolist():
         raise ValueError(f"no valid frame in the clips at positions {empty}")
     return valid

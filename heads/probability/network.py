@@ -32,6 +32,15 @@ def mean_of_first(hidden_states: Tensor, counts: Tensor) -> Tensor:
     return transactions.sum(1, dtype=torch.float32) / counts[:, None]
 
 
+def _mean_or_nan(hidden_states: Tensor, counts: Tensor, limit: int) -> Tensor:
+    """`mean_of_first` for a graph, which can neither branch on values nor raise. A wrong count gives NaN."""
+    positions, counts = hidden_states.shape[1], counts[:, None]
+    first = torch.arange(torch.sym_min(positions, limit), device=counts.device)
+    transactions = hidden_states.index_select(1, first)  # a slice would tie the graph to one side of `limit`
+    mean = transactions.float().masked_fill((first >= counts)[..., None], 0).sum(1) / counts
+    return mean.masked_fill((counts < 1) | (counts > positions), torch.nan)
+
+
 class ProbabilityHead(nn.Module):
     def __init__(self, config: ProbabilityHeadConfig | None = None) -> None:
         super().__init__()
@@ -52,6 +61,8 @@ class ProbabilityHead(nn.Module):
                 raise ValueError(f"rows have {positions} positions, fewer than {limit}: pass tx_length")
             tx_length = torch.full((rows,), limit)
         counts = tx_length.to(hidden_states.device).clamp(max=limit)
+        if torch.compiler.is_exporting():
+            return _mean_or_nan(hidden_states, counts, limit)
         if ((counts < 1) | (counts > positions)).any():
             raise ValueError(f"tx_length must be from 1 to the {positions} positions that the rows have")
         return mean_of_first(hidden_states, counts)
@@ -61,6 +72,8 @@ class ProbabilityHead(nn.Module):
         pooled = hidden_states if hidden_states.ndim == 2 else self.pool(hidden_states, tx_length)
         with torch.autocast(pooled.device.type, enabled=False):
             logits: Tensor = self.mlp(pooled.float())
+        if torch.compiler.is_exporting():  # another runtime's ReLU may turn NaN into 0
+            return logits.masked_fill(~pooled.isfinite().all(1, keepdim=True), torch.nan)
         return logits
 
     def compute_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
