@@ -1,6 +1,7 @@
 """The danger head's columns and parts."""
 
 from heads.danger.bands import DangerBands
+from heads.danger.export import DangerExport
 from heads.danger.inputs import VALID, DangerInputs
 from heads.danger.labels import EVENT_TIME, DangerLabels
 from heads.danger.metrics import DangerMetrics
@@ -27,4 +28,5 @@ DANGER = Head(
     metrics=DangerMetrics,
     options=DangerOptions,
     fitted=DangerFitted,
+    export=DangerExport,
 )

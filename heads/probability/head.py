@@ -1,6 +1,7 @@
 """The probability head's columns and parts."""
 
 from heads.probability.bands import ProbabilityBands
+from heads.probability.export import ProbabilityExport
 from heads.probability.inputs import ProbabilityInputs
 from heads.probability.labels import ProbabilityLabels
 from heads.probability.metrics import ProbabilityMetrics
@@ -26,4 +27,5 @@ PROBABILITY = Head(
     metrics=ProbabilityMetrics,
     options=ProbabilityOptions,
     fitted=ProbabilityFitted,
+    export=ProbabilityExport,
 )

@@ -2,6 +2,7 @@
 
 from heads.spec.bands import BAND, Bands
 from heads.spec.columns import Columns
+from heads.spec.export import Export
 from heads.spec.head import Head, HeadSpec
 from heads.spec.inputs import Inputs
 from heads.spec.labels import Labels
@@ -15,6 +16,7 @@ __all__ = [
     "MAX_WIDTH",
     "Bands",
     "Columns",
+    "Export",
     "Fitted",
     "Head",
     "HeadSpec",

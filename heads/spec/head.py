@@ -6,6 +6,7 @@ from typing import Any
 
 from heads.spec.bands import Bands
 from heads.spec.columns import Columns
+from heads.spec.export import Export
 from heads.spec.inputs import Inputs
 from heads.spec.labels import Labels
 from heads.spec.metrics import Metrics
@@ -24,6 +25,7 @@ class Head:
     metrics: type[Metrics]
     options: type[Options] = Options
     fitted: type[Fitted] = Fitted
+    export: type[Export] | None = None
 
     def setting_names(self) -> list[str]:
         return [*self.options.names(), *self.fitted.names()]
@@ -46,6 +48,7 @@ class HeadSpec:
         self.task = head.task(head.columns, options, fitted)
         self.bands = head.bands(head.columns, options, fitted)
         self.metrics = head.metrics(head.columns, options, fitted)
+        self.export = head.export(head.columns, options, fitted) if head.export else None
 
     def settings(self) -> SettingValues:
         return self.options.model_dump() | self.fitted.model_dump()
