@@ -11,6 +11,7 @@ import pipelines
 from pipelines.api import (
     demo,
     evaluate,
+    export,
     forget,
     import_features,
     inspect,
@@ -37,6 +38,7 @@ __all__ = [
     "UsageError",
     "demo",
     "evaluate",
+    "export",
     "forget",
     "import_features",
     "inspect",

@@ -1,5 +1,6 @@
 """One function for each command. Each imports its folder only when it is called, so that `--help` is instant."""
 
+from pipelines.api.exports import export
 from pipelines.api.features import forget, import_features, inspect
 from pipelines.api.jobs import demo, nightly
 from pipelines.api.scores import load, score
@@ -8,6 +9,7 @@ from pipelines.api.versions import evaluate, models, promote, register, rollback
 __all__ = [
     "demo",
     "evaluate",
+    "export",
     "forget",
     "import_features",
     "inspect",

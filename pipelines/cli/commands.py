@@ -61,4 +61,5 @@ _add(
 )
 _add("models", api.models, name=argument("NAME", kind=str | None))
 _add("score", api.score, to=option("--to", "OUT", "The folder to publish scores.parquet in", str))
+_add("export", api.export, to=option("--to", "OUT", "The file to write, ending in .safetensors or .onnx", str))
 _add("nightly", api.nightly, config=argument("CONFIG", "YAML that names the models, their inputs and outputs"))

@@ -1,0 +1,1 @@
+"""`export`: a model version as one file, for use without riskheads."""
