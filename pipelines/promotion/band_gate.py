@@ -67,4 +67,5 @@ def _uselessness(band: Flagging) -> str | None:
 
 
 def _in_words(band: Flagging) -> str:
-    return f"catches {band.recall or 0:.0%} of the positives and flags {band.false_positive_rate or 0:.1%} of the negatives"
+    recall, false_positives = band.recall or 0, band.false_positive_rate or 0
+    return f"catches {recall:.0%} of the positives and flags {false_positives:.1%} of the negatives"
