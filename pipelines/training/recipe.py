@@ -12,6 +12,7 @@ from pipelines.training import sample
 from pipelines.training.baseline import Examples, LinearFit, fit_linear
 from pipelines.training.checkpoint import RunFolder
 from pipelines.training.conditioning import Mixing, Scaling
+from pipelines.training.feed import Split
 from pipelines.training.index import class_weights
 from pipelines.training.job import TrainJob, Trial
 from pipelines.training.plan import TrainPlan
@@ -42,14 +43,13 @@ def make_recipe(request: TrainRequest, inputs: TrainInputs, plan: TrainPlan, fol
     scaling = Scaling.fit(train_sample.typical)
     if request.start:  # whose weights on a constant channel must not be lost
         scaling = scaling.invertible()
-    examples = Examples(scaling.apply(train_sample.mean), plan.train.targets.take(train_sample.rows))
+    examples = _examples(train_sample, plan.train, scaling)
     val_sample = linear = None
     if plan.val is plan.train:
         val_sample, linear = train_sample, fit_linear(spec, examples, examples)
     elif len(plan.val):
         val_sample = sample.draw(spec, plan.val)
-        val_examples = Examples(scaling.apply(val_sample.mean), plan.val.targets.take(val_sample.rows))
-        linear = fit_linear(spec, examples, val_examples)
+        linear = fit_linear(spec, examples, _examples(val_sample, plan.val, scaling))
 
     trials = [_trial(variant, plan, _conditionings(variant, request, plan, linear)) for variant in inputs.variants]
     wanted, mixings = {name for trial in trials for name in trial.conditionings}, {}
@@ -70,6 +70,10 @@ def make_recipe(request: TrainRequest, inputs: TrainInputs, plan: TrainPlan, fol
         first_weights=scaling.taken_out_of(request.start.bundle.model.weights, layers) if request.start else None,
     )
     return Recipe(job, scaling, train_sample, val_sample, linear)
+
+
+def _examples(drawn: Sample, split: Split, scaling: Scaling) -> Examples:
+    return Examples(scaling.apply(drawn.mean), split.targets.take(drawn.rows), split.groups[drawn.rows])
 
 
 def _direction(spec: HeadSpec, linear: LinearFit) -> Tensor:

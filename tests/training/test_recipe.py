@@ -227,7 +227,7 @@ def test_weights_without_a_record_of_their_rows_do_not_gain_one_by_init():
 def test_a_night_starts_from_the_champion_once_for_each_new_set_of_rows():
     Path("night.yaml").write_text(
         "models: [{name: m, head: probability, data: in, to: out, "
-"retrain: {init: champion, try: {train.seed: [1, 2]}, train: {epochs: 3}}}]"
+        "retrain: {init: champion, try: {train.seed: [1, 2]}, train: {epochs: 3}}}]"
     )
     write(Path("in/a.parquet"), customers(800))
     versions = [riskheads.nightly("night.yaml").models[0].retrain.model_version for _ in range(2)]
