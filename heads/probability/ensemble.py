@@ -35,7 +35,8 @@ class ProbabilityEnsemble(Ensemble):
             members, units = members + 1, self._head_units
         self.hidden = nn.Linear(options.width or 0, members * units)
         self.dropout = Dropout(options.dropout)
-        limit = FIRST_OUTPUT_SCALE / units**0.5
+        self._gain = self._head_units / units  # so that a member learns as fast as the whole head would
+        limit = FIRST_OUTPUT_SCALE / self._head_units**0.5
         self.out_weight = nn.Parameter(torch.empty(members, units, self._classes).uniform_(-limit, limit))
         self.out_bias = nn.Parameter(log_shares(targets, self._classes).repeat(members))
 
@@ -43,7 +44,8 @@ class ProbabilityEnsemble(Ensemble):
         """Logits [M, B, C]."""
         members = len(self.out_weight)
         hidden = self.dropout(self.hidden(pooled).relu()).view(len(pooled), members, -1)
-        return torch.baddbmm(self.out_bias.view(members, 1, -1), hidden.transpose(0, 1), self.out_weight)
+        bias = self.out_bias.view(members, 1, -1)
+        return torch.baddbmm(bias, hidden.transpose(0, 1), self.out_weight, alpha=self._gain)
 
     def loss_sums(self, features: Tensor, targets: Tensors) -> Tensor:
         logits = self(features)
@@ -61,10 +63,11 @@ class ProbabilityEnsemble(Ensemble):
         first = 0 if self.has_room_for_linear else members - 1
         kept_units = slice(first * units, None)
         spare = self._head_units - (members - first) * units
+        out_weight = self.out_weight[first:].flatten(0, 1).T * self._gain / (members - first)
         return {
             "mlp.0.weight": F.pad(self.hidden.weight[kept_units], (0, 0, 0, spare)),
             "mlp.0.bias": F.pad(self.hidden.bias[kept_units], (0, spare)),
-            "mlp.3.weight": F.pad(self.out_weight[first:].flatten(0, 1).T / (members - first), (0, spare)),
+            "mlp.3.weight": F.pad(out_weight, (0, spare)),
             "mlp.3.bias": self.out_bias.view(members, -1)[first:].mean(0),
         }
 

@@ -82,6 +82,7 @@ class Learner:
         losses = Losses(spec, self.head, mixing, compute)
         self._synced = DistributedDataParallel(losses, gradient_as_bucket_view=True) if ranks > 1 else losses
         self.averaged = Losses(spec, copy.deepcopy(self.head).eval().requires_grad_(False), mixing, compute)
+        self.class_weights = trial.class_weights
         self._settings, self._parameters = settings, list(self.head.parameters())
         self._lr = peak_lr(spec, settings)
         # DDP averages over ranks, whereas dividing by global counts calls for their sum.

@@ -61,9 +61,11 @@ class TrainLoop:
         self.ranks.together(self._hold_what_fits, retry_io=True)
         while going := [trial for trial in self.trials if not trial.is_finished]:
             self._train_epoch(going)
+            learners = [learner for trial in going for learner in trial.learners.values()]
+            validations = self.validator.validate(learners) if self.validator and learners else {}
             for trial in going:
                 if not trial.state.error:
-                    trial.finish_epoch()
+                    trial.finish_epoch(validations)
             self.state.epoch, self.state.next_chunk = self.state.epoch + 1, 0
             self._checkpoint_if_due()
         self.state.winner = self._winner()

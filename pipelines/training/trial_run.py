@@ -5,7 +5,7 @@ Nothing here depends on the other trials, so a trial ends as the same run alone 
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -20,7 +20,7 @@ from pipelines.training.feed import Chunk
 from pipelines.training.job import TrainJob, Trial
 from pipelines.training.learner import Learner
 from pipelines.training.ranks import Ranks
-from pipelines.training.validation import Validator, early_checks, mean_loss
+from pipelines.training.validation import Validation, Validator, early_checks, mean_loss
 
 # Once each conditioning has had this many steps and multiply-adds, only the leader goes on.
 RACE_STEPS, RACE_WORK = 16, 2e11
@@ -90,10 +90,10 @@ class TrialRun:
                     self._check(self._validator)
         state.seconds += time.monotonic() - started
 
-    def finish_epoch(self) -> None:
+    def finish_epoch(self, validations: Mapping[Learner, Validation]) -> None:
         with self._ending_if_diverged():
             if self._validator:
-                self._check(self._validator)
+                self._judge(self._validator, validations)
             else:
                 [(name, learner)] = self.learners.items()
                 self.state.best = Check(epoch=len(self.state.history) + 1, step=self.state.steps, conditioning=name)
@@ -103,9 +103,12 @@ class TrialRun:
             self.learners, self.done = {}, 1
 
     def _check(self, validator: Validator) -> None:
+        self._judge(validator, validator.validate(list(self.learners.values())))
+
+    def _judge(self, validator: Validator, validations: Mapping[Learner, Validation]) -> None:
         state = self.state
         for name, learner in self.learners.items():
-            found = validator.validate(learner.averaged, self.trial.class_weights)
+            found = validations[learner]
             self._finite(np.array(found.loss), "validation")
             if not _improves(found.loss, state.best_of_epoch):
                 continue

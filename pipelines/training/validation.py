@@ -1,7 +1,7 @@
 """A learner's loss and logits on the validation rows, and when to look."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from pipelines.quality.baselines import ranking_figures
 from pipelines.quality.results import Figures
 from pipelines.training.epoch_plan import Batches
 from pipelines.training.feed import Chunk, Feed, Split
-from pipelines.training.learner import Losses
+from pipelines.training.learner import Learner
 from pipelines.training.ranks import ROW, Ranks
 
 BATCH_BYTES, BATCH_ROWS = 32 << 20, 4096
@@ -60,27 +60,31 @@ class Validator:
         ]
 
     @torch.no_grad()
-    def validate(self, model: Losses, class_weights: Array) -> Validation:
-        task, by_batch = self._spec.task, []
+    def validate(self, learners: Sequence[Learner]) -> dict[Learner, Validation]:
+        """Their averaged weights, in one reading of the rows."""
+        task, split, device = self._spec.task, self._feed.split, self._feed.compute.device
         bulky = (task.summary_output, task.frame_output)
-        weighted = torch.zeros(len(task.loss_weights), device=self._feed.compute.device)
-        unweighted = torch.zeros_like(weighted)
+        sums = {learner: torch.zeros(2, len(task.loss_weights), device=device) for learner in learners}
+        by_batch: dict[Learner, list[dict[str, Tensor]]] = {learner: [] for learner in learners}
         loads = self._ranks.in_step(self._feed.load([[batches] for batches in self.plan]))
         for loaded, batches in zip(loads, self.plan, strict=True):
-            for batch in Chunk(self._feed, batches, loaded, class_weights).micro_batches():
-                logits = model.logits(batch)
-                losses = task.loss_sums(logits, batch.targets)
-                weighted += batch.weights @ losses
-                unweighted += batch.weights.sign() @ losses
-                kept = {name: values for name, values in logits.items() if name not in bulky}
-                by_batch.append(kept | {ROW: torch.from_numpy(batch.rows.copy())})
-                self._heartbeat()
-        split = self._feed.split
-        return Validation(
-            loss=mean_loss(self._spec, self._ranks.total(weighted), split, class_weights),
-            unweighted_loss=mean_loss(self._spec, self._ranks.total(unweighted), split, np.ones_like(class_weights)),
-            logits=by_batch,
-        )
+            for learner in learners:
+                for batch in Chunk(self._feed, batches, loaded, learner.class_weights).micro_batches():
+                    logits = learner.averaged.logits(batch)
+                    with_and_without_weights = torch.stack([batch.weights, batch.weights.sign()])
+                    sums[learner] += with_and_without_weights @ task.loss_sums(logits, batch.targets)
+                    kept = {name: values for name, values in logits.items() if name not in bulky}
+                    by_batch[learner].append(kept | {ROW: torch.from_numpy(batch.rows.copy())})
+                    self._heartbeat()
+        found = {}
+        for learner in learners:
+            weighted, unweighted = self._ranks.total(sums[learner])
+            found[learner] = Validation(
+                loss=mean_loss(self._spec, weighted, split, learner.class_weights),
+                unweighted_loss=mean_loss(self._spec, unweighted, split, np.ones_like(learner.class_weights)),
+                logits=by_batch[learner],
+            )
+        return found
 
     def ranking(self, logits: dict[str, Tensor]) -> Figures:
         """From all ranks' logits."""

@@ -100,7 +100,7 @@ def test_a_wrong_argument_is_named_and_nothing_is_published(champion, wrong, mes
 
 def test_a_table_in_a_notebook_keeps_users_text_as_text(champion):
     page = riskheads.evaluate("fraud", "in", by="region")._repr_html_()
-    assert ("&lt;b&gt;$5&lt;/b&gt;" in page, "<b>" in page, page.count("<table>")) == (True, False, 4)
+    assert ("&lt;b&gt;$5&lt;/b&gt;" in page, "<b>" in page, page.count("<table>")) == (True, False, 7)
 
 
 def test_a_traceback_shows_no_credentials(session, monkeypatch):

@@ -18,7 +18,9 @@ def test_probability_figures_are_those_of_scikit_learn(seed, count):
     rng = np.random.default_rng(seed)
     chances, labels = rng.dirichlet(np.ones(count), 120).astype(np.float32), np.arange(120) % count
     names = list("abcd"[:count])
-    found = metrics.assess(chances, labels, names, "b", Resamples(np.arange(120) // 6), MetricOptions(top_k=10))
+    found = metrics.assess(
+        chances, chances.argmax(1), labels, names, "b", Resamples(np.arange(120) // 6), MetricOptions(top_k=10)
+    )
     value = {name: metric.draws[0] for name, metric in found.metrics.items()}
     assert value["auroc"] == pytest.approx(sk.roc_auc_score(labels == 1, chances[:, 1]))
     assert value["average_precision"] == pytest.approx(sk.average_precision_score(labels == 1, chances[:, 1]))

@@ -73,9 +73,9 @@ def test_defaults_learn_from_400_rows_and_keep_the_best_epoch(make_job, head, ro
     assert state.best.epoch == np.argmin(losses) + 1
     again = TrainLoop(elsewhere(job, "again"), torch.device(device), fetch)
     [trial] = again.trials
-    judged = trial.learners[state.best.conditioning].averaged
-    judged.head.load_state_dict(sections["best"])
-    validation = again.validator.validate(judged, trial.trial.class_weights)
+    judged = trial.learners[state.best.conditioning]
+    judged.averaged.head.load_state_dict(sections["best"])
+    validation = again.validator.validate([judged])[judged]
     assert validation.loss == pytest.approx(min(losses), rel=1e-4)
     torch.testing.assert_close(again.ranks.gather_rows(validation.logits), sections["val"])
 
@@ -145,13 +145,18 @@ TRIED = {"train.seed": [1, 2], "train.batch_size": [16, 50], "train.patience": [
 @pytest.mark.parametrize(
     ("head", "rows", "options"), [("danger", clips(120), SMALL), ("probability", customers(500), {})]
 )
-def test_each_trial_ends_as_the_same_run_alone_and_the_rows_are_read_once(make_job, head, rows, options, memory_gb):
+def test_each_trial_ends_as_the_same_run_alone_and_the_rows_are_read_once(
+    make_job, head, rows, options, memory_gb, monkeypatch
+):
     def reads_of(job):
         reads = []
         TrainLoop(job, CPU, lambda some: reads.extend(some) or fetch(some)).run()
         return len(reads)
 
-    shared = {"epochs": 4, "lr": 0.03, "memory_gb": memory_gb}
+    monkeypatch.setattr(
+        "pipelines.training.validation.FIRST_CHECK", 8 if memory_gb is None else 999
+    )  # each reads alone
+    shared = {"epochs": 6, "lr": 0.3, "memory_gb": memory_gb}
     job = make_job(head, rows, options, TRIED, **shared)
     reads, together = reads_of(job), checkpoint.load(job.folder.result).state
     most_reads = 0
@@ -162,7 +167,7 @@ def test_each_trial_ends_as_the_same_run_alone_and_the_rows_are_read_once(make_j
         most_reads = max(most_reads, reads_of(alone))
         assert found.best == outcome(alone)[0].best
         assert [epoch.val_loss for epoch in found.history] == [epoch.val_loss for epoch in outcome(alone)[0].history]
-    assert reads == most_reads or (memory_gb and head == "probability")  # streamed folds validate on all the rows
+    assert reads == most_reads
     assert len({len(trial.history) for trial in together.trials}) > 1
     assert together.winner == np.argmin([trial.best.loss for trial in together.trials])
 
@@ -183,8 +188,8 @@ def test_trials_resume_where_they_were_and_one_that_diverges_ends_alone(make_job
 
 
 def test_a_peak_inside_the_first_epoch_is_caught(make_job):
-    rows = customers(600, width=400)
-    state, _ = run(make_job("probability", rows, lr=0.02, batch_size=4, epochs=1, warmup=0, val_share=0.3))
+    rows = customers(600, width=400) | {"label": customers(600, 1)["label"]}  # so that learning only harms
+    state, _ = run(make_job("probability", rows, batch_size=4, epochs=1, val_share=0.3))
     assert 8 <= state.best.step < state.steps / 2
 
 
