@@ -1,12 +1,14 @@
-"""The workers' own path against the plain loop and the ceilings: `python -m benchmarks.gpu`.
+"""One machine's workers against the plain loop and the ceilings: `python -m benchmarks.gpu`.
 
-Needs neither Ray nor MLflow. Without a GPU it measures the same on the CPU.
+It first checks the device's results against the CPU's, and needs neither Ray nor MLflow.
+Without a GPU it measures the same on the CPU.
 """
 
 import argparse
 import tempfile
 import time
 from collections.abc import Callable
+from statistics import median
 
 import numpy as np
 import pyarrow.dataset
@@ -14,15 +16,20 @@ import torch
 
 from benchmarks import inputs
 from benchmarks.peers.common import BATCH, ROW_SHAPES, Job, values
+from heads.compute.guard import WORST_ERROR
 from heads.compute.precision import Compute, has_bf16
 from heads.model import Model
 from heads.rows.targets import Targets
+from heads.scorer import Scorer
 from pipelines.features.cache.data_file import CacheFile
 from pipelines.features.discovery import discover
 from pipelines.features.specs import make_spec
-from pipelines.runtime.device import claim_device
+from pipelines.registry.model_history import Epoch
+from pipelines.runtime.device import local_device
+from pipelines.runtime.pool import on_threads
 from pipelines.scoring.worker import ScoreOptions, ShardScorer
 from pipelines.storage.location import Location
+from pipelines.storage.shard import Shard
 from pipelines.training.checkpoint import RunFolder
 from pipelines.training.conditioning import Scaling
 from pipelines.training.feature_reads import RowGroup, fetch
@@ -33,85 +40,123 @@ from pipelines.training.settings import TrainSettings
 
 FRAMES, WIDTH = ROW_SHAPES["danger"]
 SPEC = make_spec("danger", {"in_dim": WIDTH})
+CPU = torch.device("cpu")
+LARGE_BATCH = 1024  # the default from about 46,000 clips on
+RUNS = 3
 
 
-def rate(rows: int, action: Callable[[], object], device: torch.device, repeats: int = 1) -> float:
-    """Rows a second, after one run to warm up."""
-    stamps = []
-    for count in (1, repeats):
-        for _ in range(count):
+def rate(rows: int, action: Callable[[], object], repeats: int = 1) -> float:
+    """Rows a second: the median of a few runs, after one to warm up."""
+    seconds = []
+    for _ in range(1 + RUNS):
+        started = time.perf_counter()
+        for _ in range(repeats):
             action()
-        if device.type == "cuda":
+        if torch.cuda.is_available():
             torch.cuda.synchronize()
-        stamps.append(time.perf_counter())
-    return rows * repeats / (stamps[1] - stamps[0])
+        seconds.append(time.perf_counter() - started)
+    return rows * repeats / median(seconds[1:])
 
 
-def plain_loop(action: str, rows: int, device: torch.device) -> float:
+def ceilings(compute: Compute) -> dict[str, float]:
+    host = torch.randn(LARGE_BATCH * FRAMES, WIDTH, dtype=compute.dtype, pin_memory=compute.on_gpu)
+    frames = host.to(compute.device, copy=True)
+    weights = torch.randn(2 * SPEC.options.hidden, WIDTH, dtype=compute.dtype, device=compute.device)
+    repeats = 20 if compute.on_gpu else 1
+    products = rate(LARGE_BATCH, lambda: frames @ weights.T, repeats)
+    return {
+        "ceiling: copy to the device": rate(LARGE_BATCH, lambda: frames.copy_(host, non_blocking=True), repeats),
+        "ceiling: wide products, scoring": products,
+        "ceiling: wide products, training": products / 2,
+    }
+
+
+def plain_loop(action: str, rows: int, device: torch.device, held: bool = False) -> float:
+    """`held` keeps the rows on the device, as we do for training."""
     job = Job(action, "danger", "bf16" if has_bf16(device) else "fp32", "", "")
-    head, dataset = (
-        job.head().to(device).train(action == "train"),
-        pyarrow.dataset.dataset(inputs.parquet("danger", rows)),
-    )
+    head = job.head().to(device).train(action == "train")
     optimizer = torch.optim.AdamW(head.parameters(), 3e-4)
+    dataset = pyarrow.dataset.dataset(inputs.parquet("danger", rows))
+
+    def read():
+        for batch in dataset.to_batches(batch_size=BATCH):
+            yield [torch.as_tensor(values(batch[name])).to(device) for name in job.columns[1:]]
+
+    batches = list(read()) if held else None
 
     def epoch() -> None:
-        for batch in dataset.to_batches(batch_size=BATCH, batch_readahead=2, fragment_readahead=2):
-            features, labels = (torch.as_tensor(values(batch[name])).to(device) for name in job.columns[1:])
+        for features, labels in batches or read():
             job.step(head, optimizer, features, labels) if action == "train" else job.score(head, features)
 
-    return rate(rows, epoch, device)
+    return rate(rows, epoch)
 
 
-def our_training(cache: Location, rows: int, device: torch.device, scratch: Location) -> float:
+def our_scoring(model: Model, shards: list[Shard], rows: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        scorer = ShardScorer(model, "", ScoreOptions(), Location(folder))
+        return rate(rows, lambda: list(on_threads(scorer, [[shard] for shard in shards], wants_gpu=True)))
+
+
+def split_of(shards: list[Shard]) -> Split:
     groups, sizes = [], []
-    for shard in discover([cache]).shards:
+    for shard in shards:
         with CacheFile(shard.file) as file:
             for index, _, size in file.groups(shard):
                 groups.append(RowGroup(shard.file, index, file.encoding))
                 sizes.append(size)
-    lengths = np.full(rows, FRAMES)
-    frames = {"valid_frames": np.ones(rows * FRAMES, bool), "danger": np.zeros(rows * FRAMES, np.float32)}
-    targets = Targets(
-        {"hazard": np.full(rows, -1), "clip_danger": np.zeros(rows, np.float32)}, np.ones(rows, bool), frames, lengths
-    )
+    rows = sum(sizes)
+    lengths, danger = np.full(rows, FRAMES), np.resize(inputs.block("danger")[1], (rows, FRAMES))
+    frames = {"valid_frames": np.ones(rows * FRAMES, bool), "danger": danger.ravel()}
+    targets = Targets({"hazard": np.full(rows, -1), "clip_danger": danger.max(1)}, np.ones(rows, bool), frames, lengths)
     places = np.repeat(np.arange(len(groups)), sizes), np.concatenate([np.arange(size) for size in sizes])
-    train = Split(
-        groups, *places, lengths, targets, np.zeros(rows, int), SPEC.task.loss_counts(targets), np.arange(rows)
-    )
-    none = np.empty(0, int)
-    nothing = Split([], none, none, none, targets.take(none), none, train.counts[:0], none)
-    trial = Trial({}, SPEC, TrainSettings(), 3, BATCH, np.ones(2, np.float32), ("standardised",))
+    counts = SPEC.task.loss_counts(targets)
+    return Split(groups, *places, lengths, targets, np.zeros(rows, int), counts, np.arange(rows))
+
+
+def our_training(train: Split, device: torch.device, batch_size: int, dropout: float = 0.2) -> list[Epoch]:
+    none, spec = np.empty(0, int), SPEC.updated(dropout=dropout)
+    nothing = Split([], none, none, none, train.targets.take(none), none, train.counts[:0], none)
+    trial = Trial({}, spec, TrainSettings(), 1 + RUNS, batch_size, np.ones(2, np.float32), ("standardised",))
     scaling = Scaling(torch.zeros(WIDTH), torch.ones(WIDTH))
-    loop = TrainLoop(
-        TrainJob(SPEC, TrainSettings(), [trial], train, nothing, RunFolder(scratch), 1, scaling), device, fetch
+    with tempfile.TemporaryDirectory() as folder:
+        job = TrainJob(spec, trial.settings, [trial], train, nothing, RunFolder(Location(folder)), 1, scaling)
+        loop = TrainLoop(job, device, fetch)
+        loop.run()
+    return loop.state.trials[0].history
+
+
+def check(model: Model, device: torch.device) -> None:
+    features = inputs.block("danger")[0]
+    found, expected = (
+        scorer.score_columns(belief_content=features)["danger"].to_numpy()
+        for scorer in (Scorer(model, device=device), Scorer(model, "fp32"))
     )
-    loop.run()
-    return loop.state.trials[0].history[-1].rows_per_second
+    np.testing.assert_allclose(found, expected, atol=WORST_ERROR)
+    train = split_of(discover([Location.of(inputs.cached("danger", BATCH))]).shards)
+    losses = ([epoch.train_loss for epoch in our_training(train, where, 64, dropout=0)] for where in (device, CPU))
+    np.testing.assert_allclose(*losses, rtol=0.01)
+    print(f"Scores are within {np.abs(found - expected).max():.1e} of the CPU's in fp32, and losses within 1%.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=16384, help="a multiple of 256")
+    parser.add_argument("--rows", type=int, default=16384, help=f"a multiple of {LARGE_BATCH}")
     rows = parser.parse_args().rows
     inputs.WORK.mkdir(exist_ok=True)
-    device, cache = claim_device(torch.get_num_threads(), gpu=True), Location.of(inputs.cached("danger", rows))
+    device, model = local_device(gpu=True), Model(SPEC, SPEC.task.build().state_dict())
     compute = Compute.choose(SPEC, device=device)
-    host = torch.randn(BATCH * FRAMES, WIDTH, dtype=compute.dtype, pin_memory=device.type == "cuda")
-    frames, weights = host.to(device, copy=True), torch.randn(1024, WIDTH, dtype=compute.dtype, device=device)
-    products = rate(BATCH, lambda: frames @ weights.T, device, 10)
-    with tempfile.TemporaryDirectory() as folder:
-        scorer = ShardScorer(Model(SPEC, SPEC.task.build().state_dict()), "", ScoreOptions(), Location(folder))
-        figures = {
-            "ceiling: copy to the device": rate(BATCH, lambda: frames.copy_(host, non_blocking=True), device, 10),
-            "ceiling: wide products, scoring": products,
-            "ceiling: wide products, training": products / 2,
-            "score: plain loop": plain_loop("score", rows, device),
-            "score: one riskheads worker": rate(rows, lambda: scorer.run(discover([cache]).shards, device), device),
-            "train: plain loop": plain_loop("train", rows, device),
-            "train: riskheads, third epoch": our_training(cache, rows, device, Location(folder)),
-        }
-    print(f"| {torch.cuda.get_device_name() if device.type == 'cuda' else 'CPU'} | rows/s |\n|---|--:|")
+    check(model, device)
+    shards = discover([Location.of(inputs.cached("danger", rows))]).shards
+    figures = ceilings(compute) | {
+        "score: plain loop": plain_loop("score", rows, device),
+        "score: riskheads": our_scoring(model, shards, rows),
+        "train: plain loop": plain_loop("train", rows, device),
+        "train: plain loop, rows held on the device": plain_loop("train", rows, device, held=True),
+    }
+    for batch_size in (BATCH, LARGE_BATCH):
+        epochs = our_training(split_of(shards), device, batch_size)[1:]
+        figures[f"train: riskheads, batches of {batch_size}"] = median(epoch.rows_per_second for epoch in epochs)
+    print(f"| {torch.cuda.get_device_name() if compute.on_gpu else 'CPU'} | rows/s |\n|---|--:|")
     print("\n".join(f"| {name} | {figure:,.0f} |" for name, figure in figures.items()))
 
 

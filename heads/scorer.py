@@ -1,6 +1,7 @@
 """From checked rows to score columns. Batch jobs and the registered model both score through this."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,20 +20,28 @@ from heads.rows.sequences import Sequences, tensor_to_lists
 OVERFLOW = "features too large: the score overflowed"
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Checked rows, with all that the head takes on its device."""
+
+    table: pa.Table
+    features: Tensor
+    inputs: dict[str, Tensor]
+
+
 class _FrozenHead:
     def __init__(self, model: Model, compute: Compute) -> None:
         self.compute, self._spec, self._head = compute, model.spec, compute.freeze(model.centred_head())
         self._centre = None if model.centre is None else model.centre.to(compute.device)
 
     def logits(self, features: Tensor, inputs: Mapping[str, Tensor], summary: bool = False) -> dict[str, Tensor]:
-        compute = self.compute
-        uploaded = {name: compute.upload(values) for name, values in inputs.items()}
-        features = compute.upload(features)
+        """In fp32, on the host."""
+        task = self._spec.task
         if self._centre is not None:
             features = features - self._centre
-        with compute.autocast():
-            logits = self._spec.task.logits(self._head, features.to(compute.dtype), uploaded)
-        return {name: value for name, value in logits.items() if summary or name != self._spec.task.summary_output}
+        with self.compute.autocast():
+            logits = task.logits(self._head, features.to(self.compute.dtype), inputs)
+        return {name: value.float().cpu() for name, value in logits.items() if summary or name != task.summary_output}
 
 
 class Scorer:
@@ -51,26 +60,27 @@ class Scorer:
     def compute(self) -> Compute:
         return self._head.compute
 
-    @torch.inference_mode()
-    def start(self, rows: Rows) -> dict[str, Tensor]:
-        """Compute logits. On a GPU this returns while they are still being computed."""
-        inputs = {name: torch.from_numpy(values) for name, values in self.spec.inputs.arrays(rows.table).items()}
-        if (head := self._head) is not self._exact:
-            self._measure_error(head, rows.features, inputs)
-        return self._head.logits(rows.features, inputs, self._summary)
+    def batch_of(self, rows: Rows) -> Batch:
+        upload, arrays = self.compute.upload, self.spec.inputs.arrays(rows.table)
+        inputs = {name: upload(torch.from_numpy(values)) for name, values in arrays.items()}
+        return Batch(rows.table, upload(rows.features), inputs)
 
-    def _measure_error(self, narrow: _FrozenHead, features: Tensor, inputs: Mapping[str, Tensor]) -> None:
-        sizes = torch.linalg.vector_norm(self.spec.inputs.typical_vector(features, inputs), dim=1).numpy()
+    def _measure_error(self, narrow: _FrozenHead, batch: Batch) -> None:
+        typical = self.spec.inputs.typical_vector(batch.features, batch.inputs)
+        sizes = torch.linalg.vector_norm(typical, dim=1).numpy(force=True)
         if len(picked := self._guard.rows_to_measure(sizes)):
-            sample = features[picked], {name: values[picked] for name, values in inputs.items()}
+            sample = batch.features[picked], {name: values[picked] for name, values in batch.inputs.items()}
             self._guard.judge(narrow.logits(*sample), self._exact.logits(*sample), sizes[picked])
         if self._guard.failed:
             self._head = self._exact
 
-    def finish(self, rows: Rows, logits: Mapping[str, Tensor]) -> tuple[pa.Table, Array]:
+    @torch.inference_mode()
+    def score(self, batch: Batch) -> tuple[pa.Table, Array]:
         """The score columns, and which rows came out finite."""
-        logits = {name: value.float().cpu() for name, value in logits.items()}
-        columns = self.spec.bands.output_columns(logits, rows.table)
+        if (head := self._head) is not self._exact:
+            self._measure_error(head, batch)
+        logits = self._head.logits(batch.features, batch.inputs, self._summary)
+        columns = self.spec.bands.output_columns(logits, batch.table)
         if (name := self.spec.task.summary_output) in logits:
             columns[name] = tensor_to_lists(logits[name].numpy())
         finite = [value.reshape(len(value), -1).isfinite().all(1) for value in logits.values()]
@@ -117,7 +127,7 @@ class Scorer:
         id_column = self.spec.columns.id
         if rows.rejected:
             raise ColumnError(f"row {rows.rejected[id_column][0]}: {rows.rejected[REASON][0]}")
-        scores, finite = self.finish(rows, self.start(rows))
+        scores, finite = self.score(self.batch_of(rows))
         if not finite.all():
             raise ColumnError(f"row {rows.table[id_column][int(finite.argmin())]}: {OVERFLOW}")
         return scores

@@ -31,6 +31,16 @@ os.environ.update(
 )
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
 @pytest.fixture(scope="session")
 def empty_workspace(tmp_path_factory):
     """Creating MLflow's database takes a second; copying it doesn't."""

@@ -40,12 +40,16 @@ class Compute:
         narrow = spec.task.allows_bf16 and (precision == "bf16" or (precision == "auto" and has_bf16(device)))
         return cls(device, torch.bfloat16 if narrow else torch.float32)
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
     def autocast(self) -> AbstractContextManager[None]:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def upload(self, tensor: Tensor) -> Tensor:
         """Copy to the device. From pinned memory the copy runs while the host goes on."""
-        if self.device.type == "cuda":
+        if self.on_gpu and tensor.is_cpu:
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor
 

@@ -69,7 +69,7 @@ class DangerInputs(Inputs):
 
     def typical_vector(self, features: Tensor, inputs: Tensors) -> Tensor:
         first_valid = inputs[VALID].int().argmax(1)
-        return features[torch.arange(len(features)), first_valid].float()
+        return features[torch.arange(len(features), device=features.device), first_valid].float()
 
     def mean_vector(self, features: Tensor, inputs: Tensors) -> Tensor:
         valid = inputs[VALID]

@@ -12,4 +12,5 @@ class LinearModel:
     bias: Tensor
 
     def logits(self, vectors: Tensor) -> Tensor:
-        return (vectors - self.mean) @ self.weight.T + self.bias
+        mean, weight, bias = (values.to(vectors.device) for values in (self.mean, self.weight, self.bias))
+        return (vectors - mean) @ weight.T + bias

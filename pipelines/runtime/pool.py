@@ -39,7 +39,7 @@ def run_tasks(
         return []
     total = sum(map(cost_of, tasks))
     if cluster.is_private and workers is None and total <= IN_PROCESS_BYTES:
-        outcomes = _on_threads(worker, tasks, wants_gpu)
+        outcomes = on_threads(worker, tasks, wants_gpu)
     else:
         outcomes = _on_ray(cluster, worker, tasks, writes_to, wants_gpu, workers)
     results, done = [], 0
@@ -53,7 +53,7 @@ def run_tasks(
     return results
 
 
-def _on_threads(worker: Worker[R], tasks: Sequence[list[Shard]], wants_gpu: bool) -> Outcomes:
+def on_threads(worker: Worker[R], tasks: Sequence[list[Shard]], wants_gpu: bool) -> Outcomes:
     with borrowed_cores as cores:
         size = min(cores, len(tasks), MAX_THREAD_WORKERS)
         use_threads(cores // size)

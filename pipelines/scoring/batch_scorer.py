@@ -1,11 +1,12 @@
 """One model's work on a batch of rows: its scores, with what publishing and drift checks need beside them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import pyarrow as pa
 import torch
 
 from heads.checksums import checksum
+from heads.compute.precision import Compute
 from heads.decoding import rejected_rows
 from heads.rows import Array, Problems, Rows
 from heads.rows.sequences import tensor_to_lists
@@ -19,39 +20,28 @@ NO_ROWS = pa.table({})
 FINGERPRINT, FINGERPRINTED_VALUES = "fingerprint", 16
 
 
-@dataclass(frozen=True)
-class Started:
-    """On a GPU, the logits may still be on their way."""
-
-    rows: Rows
-    logits: dict[str, torch.Tensor]
-
-
 class BatchScorer:
     def __init__(self, scorer: Scorer, keep: tuple[str, ...], linear: LinearModel | None) -> None:
         self._scorer, self._spec, self._keep, self._linear = scorer, scorer.spec, keep, linear
 
     @property
-    def on_gpu(self) -> bool:
-        return self._scorer.compute.device.type != "cpu"
+    def compute(self) -> Compute:
+        return self._scorer.compute
 
     @property
     def precision(self) -> str:
-        return "fp32" if self._scorer.compute.dtype == torch.float32 else "bf16"
+        return "fp32" if self.compute.dtype == torch.float32 else "bf16"
 
-    def start(self, rows: Rows) -> Started:
-        return Started(rows, self._scorer.start(rows))
-
-    def finish(self, batch: Started) -> ShardScores:
-        spec, table, features = self._spec, batch.rows.table, batch.rows.features
-        outputs, finite = self._scorer.finish(batch.rows, batch.logits)
-        inputs = {name: torch.from_numpy(values) for name, values in spec.inputs.arrays(table).items()}
+    def score(self, rows: Rows) -> ShardScores:
+        batch = self._scorer.batch_of(rows)
+        spec, table, features, inputs = self._spec, batch.table, batch.features, batch.inputs
+        outputs, finite = self._scorer.score(batch)
         stats = stats_table(feature_stats(spec, features, inputs))
         wanted = (*spec.columns.key(table.column_names), *self._keep)
         kept = table.select([name for name in table.column_names if name in wanted])
         scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, stats))
         if self._linear:
-            logits = self._linear.logits(spec.inputs.mean_vector(features, inputs)).numpy()
+            logits = self._linear.logits(spec.inputs.mean_vector(features, inputs)).numpy(force=True)
             scored = scored.append_column(LINEAR, [tensor_to_lists(logits)])
         scored = scored.append_column(GROUP, [group_hashes(spec, table)])
         scored = scored.append_column(FINGERPRINT, [_fingerprints(features)])
@@ -76,4 +66,4 @@ def _fingerprints(features: torch.Tensor) -> Array:
     """For each row, a number made from the exact bits of a few of its values. Padding is zero, and adds nothing."""
     step = max(1, features.shape[-1] // FINGERPRINTED_VALUES)
     bits = features[..., ::step].float().contiguous().view(torch.int32).flatten(1)
-    return bits.sum(1, dtype=torch.int64).numpy()
+    return bits.sum(1, dtype=torch.int64).numpy(force=True)

@@ -1,6 +1,6 @@
 """Score a task's shards where they are read, and save their scores in the workspace as one file."""
 
-from collections import deque
+import threading
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -18,7 +18,8 @@ from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
 from pipelines.quality.linear import LinearModel
 from pipelines.scoring import score_file
-from pipelines.scoring.batch_scorer import NO_ROWS, BatchScorer, Started
+from pipelines.scoring.batch_scorer import NO_ROWS, BatchScorer
+from pipelines.scoring.gathering import gathered, joined, row_type
 from pipelines.scoring.score_file import ShardScores
 from pipelines.storage.location import Location
 from pipelines.storage.shard import Shard
@@ -26,6 +27,7 @@ from pipelines.storage.threads import in_threads, read_ahead
 
 # A batch costs more than the rows of a smaller shard do.
 SMALL_BYTES = 2 << 20
+_BUILDING = threading.Lock()  # threads share one copy of the weights
 
 
 @dataclass(frozen=True)
@@ -55,36 +57,33 @@ class ShardScorer:
         return f"{digest(list(map(self.key, shards)))}.scores"
 
     def run(self, shards: list[Shard], device: torch.device) -> None:
-        if self._scorer is None:
-            options = self._options
-            model = Scorer(self._model, options.precision, device, options.summary)
-            self._scorer = BatchScorer(model, options.keep, options.linear)
-        scorer = self._scorer
+        scorer = self._scorer_on(device)
         scores = self._score_together(scorer, [shard for shard in shards if shard.size <= SMALL_BYTES])
         if rest := [shard for shard in shards if shard not in scores]:
             scores |= self._score_each(scorer, rest)
         by_key = {self.key(shard): scorer.with_content(scores[shard]) for shard in shards}
         score_file.write(self._folder / self.file_name(shards), by_key, scorer.precision)
 
+    def _scorer_on(self, device: torch.device) -> BatchScorer:
+        with _BUILDING:
+            if self._scorer is None:
+                options = self._options
+                model = Scorer(self._model, options.precision, device, options.summary)
+                self._scorer = BatchScorer(model, options.keep, options.linear)
+            return self._scorer
+
     def _score_each(self, scorer: BatchScorer, shards: list[Shard]) -> dict[Shard, ShardScores]:
         batches: Iterator[tuple[Shard, Rows]] = ((shard, rows) for shard in shards for rows in self._reader.rows(shard))
-        if scorer.on_gpu or not shards[0].file.is_local:
+        if not shards[0].file.is_local:
             batches = read_ahead(batches)
+        if scorer.compute.on_gpu:
+            batches = gathered(batches, scorer.compute)
         pieces: dict[Shard, list[ShardScores]] = {shard: [] for shard in shards}
-        in_flight: deque[tuple[Shard, Started]] = deque()
-
-        def finish_all_but(count: int) -> None:
-            while len(in_flight) > count:
-                shard, started = in_flight.popleft()
-                pieces[shard].append(scorer.finish(started))
-
         for shard, rows in batches:
             if rows.rejected:
                 pieces[shard].append(ShardScores(NO_ROWS, rows.rejected))
             if len(rows.table):
-                in_flight.append((shard, scorer.start(rows)))
-            finish_all_but(1 if scorer.on_gpu else 0)  # a GPU works on one batch while the host finishes another
-        finish_all_but(0)
+                pieces[shard].append(scorer.score(rows))
         return {shard: _joined(some) for shard, some in pieces.items()}
 
     def _score_together(self, scorer: BatchScorer, small: list[Shard]) -> dict[Shard, ShardScores]:
@@ -93,9 +92,7 @@ class ShardScorer:
             return {}
         scores = {}
         for members in self._alike(small):
-            table = pa.concat_tables(rows.table for rows in members.values()).combine_chunks()
-            features = torch.cat([rows.features for rows in members.values()])
-            together = scorer.finish(scorer.start(Rows(table, features)))
+            together = scorer.score(joined(list(members.values())))
             if together.rejected:
                 continue
             start = 0
@@ -110,8 +107,7 @@ class ShardScorer:
         by_type: dict[object, dict[Shard, Rows]] = {}
         for shard, rows in zip(small, batches, strict=True):
             if rows:
-                row_type = (rows.table.schema, rows.features.dtype, rows.features.shape[1:])
-                by_type.setdefault(row_type, {})[shard] = rows
+                by_type.setdefault(row_type(rows), {})[shard] = rows
         return list(by_type.values())
 
     def _only_batch(self, shard: Shard) -> Rows | None:

@@ -72,7 +72,8 @@ def fit(cluster: Cluster, name: str, job: TrainJob, workers: Workers | None, run
     cluster.require_shared([job.folder.root, job.train.row_groups[0].file])
     first = job.trials[0]
     step_work = first.batch_size * parameter_count(first.spec) * float(job.train.lengths.mean())
-    layout = TrainLayout.plan(cluster.capacity(), workers, step_work, 2 * job.feature_values)
+    value_bytes = 2 if job.spec.task.allows_bf16 and job.settings.precision != "fp32" else 4
+    layout = TrainLayout.plan(cluster.capacity(), workers, step_work, value_bytes * job.feature_values)
     run.log_tags({"riskheads.layout": str(layout)})
     if job.folder.checkpoint.exists():
         note("Continuing from the last checkpoint")

@@ -108,9 +108,10 @@ class TrainLoop:
         budget = CPU_MEMORY_GB * 2**30
         if self.job.settings.memory_gb:
             budget = self.job.settings.memory_gb * 2**30
-        elif self.compute.device.type == "cuda":
-            _, total_bytes = torch.cuda.mem_get_info(self.compute.device)
-            budget = min(self.ranks.gather(total_bytes)) * GPU_MEMORY_SHARE
+        elif self.compute.on_gpu:
+            torch.cuda.empty_cache()
+            free_bytes, _ = torch.cuda.mem_get_info(self.compute.device)
+            budget = min(self.ranks.gather(free_bytes)) * GPU_MEMORY_SHARE
         feature_bytes = self.job.feature_values * self.compute.dtype.itemsize
         trials = [TrialState(loss_sums={name: [] for name in trial.conditionings}) for trial in self.job.trials]
         return TrainState(chunks=math.ceil(feature_bytes / (budget * least_ranks)), trials=trials)

@@ -32,13 +32,17 @@ COLLECTIVE_TIMEOUT = timedelta(minutes=30)
 UNUSED_STORAGE = "fsspec+memory://ray-train"
 
 
+class _BareBackend(Backend):  # type: ignore[misc]
+    share_cuda_visible_devices = True  # NCCL's peer access needs a rank to see its neighbours' GPUs
+
+
 @dataclass
 class _OwnProcessGroup(TorchConfig):  # type: ignore[misc]
     """Ray's backend has torch's store listen on every interface; `_join_process_group` is choosier."""
 
     @property
     def backend_cls(self) -> Any:
-        return Backend
+        return _BareBackend
 
 
 def _meeting_point(rank: int, ranks: int, address: str, folder: str | None) -> "dist.Store":

@@ -17,7 +17,7 @@ from pipelines.training.feed import Chunk, Feed, Split
 from pipelines.training.learner import Learner
 from pipelines.training.ranks import ROW, Ranks
 
-BATCH_BYTES, BATCH_ROWS = 32 << 20, 4096
+CPU_BATCH_BYTES, GPU_BATCH_BYTES, BATCH_ROWS = 32 << 20, 256 << 20, 4096
 MOST_RANKED = 100_000
 FIRST_CHECK = 8
 CHEAP_WORK = 2e10  # multiply-adds: about a quarter of a second on two cores
@@ -53,7 +53,8 @@ class Validator:
         self._spec, self._feed, self._ranks, self._heartbeat = spec, feed, ranks, heartbeat
         split = feed.split
         row_bytes = split.lengths.mean() * (spec.width or 0) * feed.compute.dtype.itemsize
-        batch_rows = ranks.count * int(np.clip(BATCH_BYTES // row_bytes, 1, BATCH_ROWS))
+        batch_bytes = GPU_BATCH_BYTES if feed.compute.on_gpu else CPU_BATCH_BYTES
+        batch_rows = ranks.count * int(np.clip(batch_bytes // row_bytes, 1, BATCH_ROWS))
         self.plan = [
             Batches.of(rows, batch_rows, None)
             for rows in np.array_split(np.arange(len(split)), min(chunks, len(split)))

@@ -11,10 +11,7 @@ from heads.scorer import Scorer
 from pipelines.features.specs import make_spec
 from tests.support import clips, customers, random_weights
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 
-
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("precision", "worst", "mean"), [("fp32", 1e-4, 1e-4), ("bf16", 0.02, 0.002)])
 def test_full_size_scores_stay_within_their_limits(device, precision, worst, mean):
     spec, weights = make_spec("danger", {"in_dim": 10240}), random_weights("danger", width=10240, hidden=512)
@@ -23,7 +20,7 @@ def test_full_size_scores_stay_within_their_limits(device, precision, worst, mea
     model, rows = Model(spec, weights), clips(32, width=10240)
     with torch.no_grad():
         expected = model.head()(torch.tensor(rows["belief_content"]), torch.tensor(rows["valid_frames"]))
-    scores = Scorer(model, precision, torch.device(device)).score_columns(**rows)
+    scores = Scorer(model, precision, device).score_columns(**rows)
     frames = np.array(scores["frame_danger"].to_pylist(), float)
     assert (np.isnan(frames) == ~rows["valid_frames"]).all()
     for error in (scores["danger"].to_numpy() - expected["clip"].numpy(), frames - expected["per_frame"].numpy()):
@@ -101,7 +98,7 @@ def test_onednn_serves_amd_alone_and_gives_the_plain_outputs_and_gradients(monke
 
 
 @pytest.mark.parametrize(("sharpness", "dtype"), [(1, torch.bfloat16), (30, torch.float32), (200, torch.float32)])
-def test_default_precision_stays_near_fp32_for_any_model(monkeypatch, sharpness, dtype):
+def test_default_precision_stays_near_fp32_for_any_model(monkeypatch, device, sharpness, dtype):
     monkeypatch.setattr(
         "heads.compute.precision.has_bf16", lambda device: True
     )  # where it isn't native, torch emulates it
@@ -111,7 +108,7 @@ def test_default_precision_stays_near_fp32_for_any_model(monkeypatch, sharpness,
     logits = model.head()(frames)["clip_logit"].detach()
     weights["clip_mlp.3.weight"] /= logits.std()
     weights["clip_mlp.3.bias"].sub_(logits.mean()).div_(logits.std())
-    scorer = Scorer(model)
+    scorer = Scorer(model, device=device)
     found = np.concatenate([scorer.score_columns(belief_content=batch)["danger"] for batch in frames.split(100)])
     assert np.abs(found - model.head()(frames)["clip"].detach().numpy()).max() < 0.02
     assert scorer.compute.dtype == dtype

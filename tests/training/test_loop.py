@@ -12,6 +12,7 @@ from heads import danger_loss
 from pipelines.base.errors import DataError, RiskheadsError
 from pipelines.features.cache import data_file
 from pipelines.features.specs import make_spec
+from pipelines.session import Session
 from pipelines.training import checkpoint
 from pipelines.training.checkpoint import RunFolder
 from pipelines.training.feature_reads import fetch
@@ -26,14 +27,15 @@ STREAMED = 2e-5
 
 
 @pytest.fixture
-def make_job(session, tmp_path, monkeypatch):
+def make_job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(data_file, "ROW_GROUP_BYTES", 4096)
 
     def make(head, rows, options=None, tried=None, **settings):
         name = f"run{len(list(tmp_path.glob('*.parquet')))}"
         data, spec = at(write(tmp_path / f"{name}.parquet", rows)), make_spec(head, options or {})
         request = TrainRequest(name, spec, TrainSettings(**{"precision": "fp32"} | settings), data, tried=tried or {})
-        return job_for(session, request, name)
+        return job_for(Session(at(".riskheads")), request, name)
 
     return make
 
@@ -49,8 +51,9 @@ def outcome(job):
 
 
 def crash_after(steps, trial):
-    left = [None] * steps
-    trial.learners["guided"].head.pma.register_forward_hook(lambda *_: left.pop())
+    learner, left = trial.learners["guided"], [None] * steps
+    step = learner.step
+    learner.step = lambda *arguments: left.pop() or step(*arguments)
 
 
 def elsewhere(job, name):
@@ -58,20 +61,16 @@ def elsewhere(job, name):
 
 
 @pytest.mark.parametrize(
-    "device",
-    ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))],
-)
-@pytest.mark.parametrize(
     ("head", "rows", "options"), [("danger", clips(400), {"hidden": 64}), ("probability", customers(400), {})]
 )
 def test_defaults_learn_from_400_rows_and_keep_the_best_epoch(make_job, head, rows, options, device):
     job = make_job(head, rows, options, precision="auto", epochs=12)
-    state, sections = run(job, torch.device(device))
+    state, sections = run(job, device)
     losses = [entry["val_loss"] for entry in state.history]
     untrained = run(make_job(head, rows, options, lr=0, epochs=1))[0].history[0]["val_loss"]
     assert min(losses) < 0.8 * untrained
     assert state.best.epoch == np.argmin(losses) + 1
-    again = TrainLoop(elsewhere(job, "again"), torch.device(device), fetch)
+    again = TrainLoop(elsewhere(job, "again"), device, fetch)
     [trial] = again.trials
     judged = trial.learners[state.best.conditioning]
     judged.averaged.head.load_state_dict(sections["best"])
@@ -124,18 +123,58 @@ def test_a_seed_repeats_a_run_and_another_does_not(make_job):
 
 
 @pytest.mark.parametrize("steps_before_the_crash", [3, 9, 14])
-def test_a_resumed_run_ends_as_an_unbroken_one(make_job, monkeypatch, steps_before_the_crash):
+def test_a_resumed_run_ends_as_an_unbroken_one(make_job, monkeypatch, device, steps_before_the_crash):
     monkeypatch.setattr("pipelines.training.loop.WORK_PER_CHECKPOINT", 0)
     job = make_job("danger", clips(120), SMALL, epochs=3, memory_gb=STREAMED)
-    expected_state, expected = run(elsewhere(job, "unbroken"))
-    loop = TrainLoop(job, CPU, fetch)
+    expected_state, expected = run(elsewhere(job, "unbroken"), device)
+    loop = TrainLoop(job, device, fetch)
     crash_after(steps_before_the_crash, loop.trials[0])
     with pytest.raises(IndexError):
         loop.run()
     assert job.folder.checkpoint.exists()
-    state, found = run(job)
+    state, found = run(job, device)
     torch.testing.assert_close(found, expected, atol=0, rtol=0)
     assert [entry["train_loss"] for entry in state.history] == [entry["train_loss"] for entry in expected_state.history]
+
+
+def ragged_clips(rows):
+    """Of 2 to 8 frames, and one of 200."""
+    columns, lengths = clips(rows), 2 + np.arange(rows) % 7
+    for name in ("belief_content", "tta"):
+        columns[name] = [values[-length:].tolist() for values, length in zip(columns[name], lengths, strict=True)]
+        columns[name][5] = columns[name][6] * 25
+    del columns["valid_frames"]
+    return columns
+
+
+HEADS_AND_ROWS = [
+    ("danger", clips(300) | {"hazard": [None, 1, 2] * 100}, SMALL | {"n_hazards": 3}),
+    ("danger", ragged_clips(300), SMALL),
+    ("probability", customers(400), {}),
+]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("head", "rows", "options"), HEADS_AND_ROWS)
+def test_a_gpu_learns_what_a_cpu_does(make_job, head, rows, options):
+    job = make_job(head, rows, options | {"dropout": 0}, epochs=3, batch_size=8)
+    on_cpu, on_gpu = run(elsewhere(job, "cpu"))[0], run(job, torch.device("cuda"))[0]
+    for loss in ("train_loss", "val_loss"):
+        found, expected = ([epoch[loss] for epoch in state.history] for state in (on_gpu, on_cpu))
+        assert found == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(("head", "rows", "options"), HEADS_AND_ROWS)
+def test_recorded_steps_equal_plain_ones(make_job, monkeypatch, head, rows, options, precision):
+    job, replays = make_job(head, rows, options, epochs=3, batch_size=8, precision=precision), []
+    replay = torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    state, recorded = run(job, torch.device("cuda"))
+    assert len(replays) > state.steps
+    monkeypatch.setattr("pipelines.training.replay.MOST_SHAPES", 0)
+    torch.testing.assert_close(recorded, run(elsewhere(job, "plain"), torch.device("cuda"))[1], atol=0, rtol=0)
 
 
 TRIED = {"train.seed": [1, 2], "train.batch_size": [16, 50], "train.patience": [1, 9]}
@@ -146,11 +185,11 @@ TRIED = {"train.seed": [1, 2], "train.batch_size": [16, 50], "train.patience": [
     ("head", "rows", "options"), [("danger", clips(120), SMALL), ("probability", customers(500), {})]
 )
 def test_each_trial_ends_as_the_same_run_alone_and_the_rows_are_read_once(
-    make_job, head, rows, options, memory_gb, monkeypatch
+    make_job, device, head, rows, options, memory_gb, monkeypatch
 ):
     def reads_of(job):
         reads = []
-        TrainLoop(job, CPU, lambda some: reads.extend(some) or fetch(some)).run()
+        TrainLoop(job, device, lambda some: reads.extend(some) or fetch(some)).run()
         return len(reads)
 
     monkeypatch.setattr(
