@@ -14,6 +14,7 @@ from hypothesis.stateful import run_state_machine_as_test as run_machine
 
 import riskheads
 from pipelines import CacheWriter, DataError
+from pipelines.registry.model_ref import ModelRef
 from pipelines.storage.location import DAY
 from tests.mishaps import clock_off_by, interrupted_at
 from tests.support import score
@@ -172,6 +173,13 @@ class Operator(RuleBasedStateMachine):
     @rule()
     def change_model(self):
         self.strength = STRENGTHS[1 - STRENGTHS.index(self.strength)]
+
+    @rule()
+    def export_the_model_and_adopt_it_again(self):
+        exported = riskheads.export(str(self.models[self.strength]), to=self.folder / "model.safetensors")
+        adopted = riskheads.register("probability", exported.file, name="model")
+        version = self.session.registry.resolve(ModelRef("model", adopted.model_version))
+        self.models = self.models | {self.strength: version}
 
     @rule(write=st.integers(1, 8))
     def interrupt_import(self, write):
