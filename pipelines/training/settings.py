@@ -12,6 +12,18 @@ from pipelines.base.errors import UsageError, did_you_mean
 from pipelines.base.settings import Keyword, Settings, read_config, validate
 
 
+def _day(given: object) -> object:
+    """Spelt in any way that `as_of` may be."""
+    if not isinstance(given, str | int):
+        return given
+    import pyarrow as pa  # here, or `--help` would wait for torch
+
+    from pipelines.keys.dates import days
+
+    [day] = days(pa.array([str(given)]), "the setting").to_pylist()
+    return day or given
+
+
 class TrainSettings(Settings):
     """None means chosen from the size of the data, or by the head."""
 
@@ -28,7 +40,7 @@ class TrainSettings(Settings):
     val_share: float = Field(0.1, ge=0, lt=0.5)
     test_share: float = Field(0.1, ge=0, lt=0.5)
     split_by: str | None = None
-    test_from: date | None = None
+    test_from: Annotated[date, BeforeValidator(_day)] | None = None
     conditioning: Keyword[Literal["standardised", "whitened", "guided"]] | None = None
     members: int | None = Field(None, ge=1, le=32)
     averaging: float = Field(0.97, ge=0, lt=1)

@@ -12,8 +12,10 @@ import torch
 import riskheads
 from heads import DangerHead, ProbabilityHead, ProbabilityHeadConfig
 from heads.scorer import Scorer
+from pipelines.base.errors import UsageError
 from pipelines.registry.model_ref import ModelRef
 from pipelines.session import Session
+from pipelines.training.settings import train_config
 from tests.support import CLASSES, as_table, at, clips, customers, knowing_weights, write
 
 pytestmark = pytest.mark.usefixtures("session", "training_without_ray")
@@ -252,3 +254,13 @@ def test_rows_from_a_date_on_are_the_test():
     result = train(rows, settings={"train.test_from": "2026-03-01", "train.epochs": 1})
     judged = riskheads.evaluate(result.model, "in0.parquet", by="as_of")
     assert (result.rows_test, list(judged.slices), judged.rows_evaluated) == (300, ["2026-03-01"], 300)
+
+
+@pytest.mark.parametrize("spelling", ["2026-03-13", "2026/03/13", "13.03.2026", "3/13/2026", "13 March 2026", 20260313])
+def test_the_first_test_day_may_be_spelt_as_any_date(spelling):
+    assert train_config(None, {"train.test_from": spelling}).train.test_from == date(2026, 3, 13)
+
+
+def test_an_ambiguous_first_test_day_is_refused():
+    with pytest.raises(UsageError, match="is the day or the month first"):
+        train_config(None, {"train.test_from": "01/03/2026"})
