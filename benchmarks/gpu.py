@@ -19,7 +19,8 @@ from benchmarks.peers.common import BATCH, ROW_SHAPES, Job, values
 from heads.compute.guard import WORST_ERROR
 from heads.compute.precision import Compute, has_bf16
 from heads.model import Model
-from heads.rows.targets import Targets
+from heads.rows import Problems
+from heads.rows.sequences import tensor_to_lists
 from heads.scorer import Scorer
 from pipelines.features.cache.data_file import CacheFile
 from pipelines.features.discovery import discover
@@ -106,16 +107,17 @@ def split_of(shards: list[Shard]) -> Split:
                 sizes.append(size)
     rows = sum(sizes)
     lengths, danger = np.full(rows, FRAMES), np.resize(inputs.block("danger")[1], (rows, FRAMES))
-    frames = {"valid_frames": np.ones(rows * FRAMES, bool), "danger": danger.ravel()}
-    targets = Targets({"hazard": np.full(rows, -1), "clip_danger": danger.max(1)}, np.ones(rows, bool), frames, lengths)
+    labels = {"valid_frames": np.ones((rows, FRAMES), bool), "danger": danger}
+    table = pyarrow.table({name: tensor_to_lists(values) for name, values in labels.items()})
+    targets = SPEC.labels.targets(table, Problems(rows))
     places = np.repeat(np.arange(len(groups)), sizes), np.concatenate([np.arange(size) for size in sizes])
-    counts = SPEC.task.loss_counts(targets)
-    return Split(groups, *places, lengths, targets, np.zeros(rows, int), counts, np.arange(rows))
+    counts, zeros = SPEC.task.loss_counts(targets), np.zeros(rows, int)
+    return Split(groups, *places, lengths, zeros, targets, zeros, counts, np.arange(rows))
 
 
 def our_training(train: Split, device: torch.device, batch_size: int, dropout: float = 0.2) -> list[Epoch]:
     none, spec = np.empty(0, int), SPEC.updated(dropout=dropout)
-    nothing = Split([], none, none, none, train.targets.take(none), none, train.counts[:0], none)
+    nothing = Split([], none, none, none, none, train.targets.take(none), none, train.counts[:0], none)
     trial = Trial({}, spec, TrainSettings(), 1 + RUNS, batch_size, np.ones(2, np.float32), ("standardised",))
     scaling = Scaling(torch.zeros(WIDTH), torch.ones(WIDTH))
     with tempfile.TemporaryDirectory() as folder:

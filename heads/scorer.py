@@ -16,6 +16,7 @@ from heads.model import Model
 from heads.rows import REASON, Array, ColumnError, Rows
 from heads.rows.conversion import feature_sequences, names_like, to_column
 from heads.rows.sequences import Sequences, tensor_to_lists
+from heads.rows.windows import FRAME_INDEX
 
 OVERFLOW = "features too large: the score overflowed"
 
@@ -27,6 +28,11 @@ class Batch:
     table: pa.Table
     features: Tensor
     inputs: dict[str, Tensor]
+
+    def sample(self, rows: Array) -> tuple[Tensor, dict[str, Tensor]]:
+        """The features and inputs of a few rows, each with frames of its own."""
+        inputs = {name: values[rows] for name, values in self.inputs.items()}
+        return self.features[inputs.pop(FRAME_INDEX, rows)], inputs
 
 
 class _FrozenHead:
@@ -62,6 +68,8 @@ class Scorer:
 
     def batch_of(self, rows: Rows) -> Batch:
         upload, arrays = self.compute.upload, self.spec.inputs.arrays(rows.table)
+        if rows.windows:
+            arrays[FRAME_INDEX] = rows.windows.index()
         inputs = {name: upload(torch.from_numpy(values)) for name, values in arrays.items()}
         return Batch(rows.table, upload(rows.features), inputs)
 
@@ -69,7 +77,7 @@ class Scorer:
         typical = self.spec.inputs.typical_vector(batch.features, batch.inputs)
         sizes = torch.linalg.vector_norm(typical, dim=1).numpy(force=True)
         if len(picked := self._guard.rows_to_measure(sizes)):
-            sample = batch.features[picked], {name: values[picked] for name, values in batch.inputs.items()}
+            sample = batch.sample(picked)
             self._guard.judge(narrow.logits(*sample), self._exact.logits(*sample), sizes[picked])
         if self._guard.failed:
             self._head = self._exact

@@ -22,6 +22,7 @@ class DangerBands(Bands):
     fitted: DangerFitted
 
     score_column = "danger"
+    told_of_a_peak = ("hazard",)
 
     def score_and_band(self, logits: Tensors) -> dict[str, pa.Array]:
         clip = logits["clip_logit"].sigmoid().numpy()
@@ -43,6 +44,9 @@ class DangerBands(Bands):
 
     def cut_offs(self) -> dict[str, float]:
         return {"observe": self.fitted.observe_from, "alert": self.fitted.alert_from}
+
+    def cooldown(self) -> float:
+        return self.options.cooldown
 
     def fit(self, logits: Tensors, targets: Targets, class_shares: Array) -> SettingValues:
         calm = np.sort(logits["clip_logit"].sigmoid().numpy()[~is_dangerous(targets)])

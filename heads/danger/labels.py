@@ -1,23 +1,26 @@
 """Times to an accident, danger by frame and hazards, as the danger head's targets."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from heads.danger.inputs import VALID, clip_lengths, valid_flags
+from heads.danger.events import DIGITS, EVENT_END, EVENT_TIME, Timing
+from heads.danger.inputs import VALID, clip_lengths, last_times, valid_flags
 from heads.danger.loss import NO_HAZARD, danger_targets
 from heads.danger.settings import DangerOptions
-from heads.rows import Array, ColumnError, Problems
+from heads.rows import Array, Arrays, ColumnError, Problems
 from heads.rows.labels import class_indexes
-from heads.rows.ragged import any_by_row, by_row
-from heads.rows.sequences import column_of, per_frame
+from heads.rows.ragged import any_by_row, by_row, starts_of
+from heads.rows.sequences import column_of, is_list, is_missing, list_lengths, per_frame
 from heads.rows.targets import Targets
 from heads.spec import Labels
 from heads.spec.labels import JoinColumns
 
-EVENT_TIME = "time_of_event"
+VIDEO_DANGER = "video_danger"
+MOST_BY_CHANCE = 0.999
 
 
 def is_dangerous(targets: Targets) -> Array:
@@ -30,30 +33,55 @@ class DangerLabels(Labels):
 
     def targets(self, table: pa.Table, problems: Problems) -> Targets:
         lengths, valid = clip_lengths(table), valid_flags(table)
-        tta, labelled = _times_to_accident(table, lengths, valid, problems)
-        # Seconds from a clip's last frame to the event: infinite with no event, NaN without such a label.
-        soonest = by_row(np.minimum, np.where(valid, tta, np.inf), lengths, np.inf)
-        last_tta = np.where(labelled, soonest, np.nan)
+        timing = _timing(table, lengths, valid, problems)
+        tta, labelled = timing.tta.astype(np.float32), timing.labelled
         target = danger_targets(torch.from_numpy(tta), self.options.alert_lead).numpy()
-        if "danger" in table.column_names:
-            given, present = per_frame(table, "danger", lengths, problems)
-            used = np.repeat(present & ~labelled, lengths)
-            outside = used & valid & ~((given >= 0) & (given <= 1))
-            problems.add(any_by_row(outside, lengths), "danger is not within [0, 1]")
-            target[used] = given[used]
-            labelled = labelled | present
+        of_the_peak, of_a_video = np.zeros(len(table), bool), np.zeros(len(table), bool)
+        for name in ("danger", VIDEO_DANGER):
+            if name not in table.column_names:
+                continue
+            is_by_frame = name == "danger" and is_list(column_of(table, name).type)
+            given, present = per_frame(table, name, lengths, problems) if is_by_frame else _per_clip(table, name)
+            used, labelled = present & ~labelled, labelled | present
+            frames = np.repeat(used, lengths)
+            outside = frames & valid & ~((given >= 0) & (given <= 1))
+            problems.add(any_by_row(outside, lengths), f"{name} is not within [0, 1]")
+            target[frames] = given[frames]
+            of_the_peak[used], of_a_video[used] = not is_by_frame, name == VIDEO_DANGER
         target = np.where(valid, target, 0)
-        clips = {
+        clips = _in_time(table, timing, by_row(np.minimum, np.where(valid, tta, np.inf), lengths, np.inf)) | {
             "clip_danger": by_row(np.maximum, target, lengths, 0),
-            "last_tta": last_tta,
-            "hazard": self._hazards(table, problems),
+            "hazard": self._hazards(table, timing, problems),
+            "of_the_peak": of_the_peak,
+            "of_a_video": of_a_video,
+            "dangerous_by_chance": np.zeros(len(table), np.float32),
         }
         return Targets(clips, labelled, {VALID: valid, "danger": target}, lengths)
 
-    def _hazards(self, table: pa.Table, problems: Problems) -> Array:
+    def _hazards(self, table: pa.Table, timing: Timing, problems: Problems) -> Array:
         if not self.options.n_hazards or "hazard" not in table.column_names:
             return np.full(len(table), NO_HAZARD)
+        column = column_of(table, "hazard")
+        if timing.nearest is not None and is_list(column.type):  # one for each event
+            counts = list_lengths(column)
+            entries = pa.array(starts_of(counts) + timing.nearest, mask=timing.nearest >= counts)
+            table = pa.table({"hazard": column.flatten().take(entries)})
         return class_indexes(table, "hazard", [str(kind) for kind in range(self.options.n_hazards)], problems)
+
+    def completed(self, targets: Targets) -> Targets:
+        """The chance that a calm clip is part of a dangerous video is about the share of such clips."""
+        if not (len(targets) and targets["of_a_video"].any()):
+            return targets
+        share = min(MOST_BY_CHANCE, float((targets["clip_danger"] * targets["of_a_video"]).mean()))
+        by_chance = (share * targets["of_a_video"]).astype(np.float32)
+        return replace(targets, arrays=targets.arrays | {"dangerous_by_chance": by_chance})
+
+    def is_of_a_group(self, targets: Targets) -> Array:
+        return targets["of_a_video"]
+
+    def positions(self, targets: Targets) -> Array | None:
+        is_known = np.isfinite(targets["time"]) & ~targets["of_a_video"]
+        return targets["time"] if is_known.all() else None
 
     def class_names(self) -> Sequence[str]:
         return ("calm", "dangerous")
@@ -67,51 +95,64 @@ class DangerLabels(Labels):
         return super().present(table)
 
     def join_columns(self, labels: pa.Table) -> JoinColumns:
-        """A table of events has a row for each video."""
+        """A table without clip ids has a row for each event, or for each video."""
         names = labels.column_names
-        if EVENT_TIME in names and self.columns.id not in names:
-            return JoinColumns(in_labels="video_id" if "video_id" in names else "id", in_rows="video_id")
-        return super().join_columns(labels)
+        video = next((name for name in ("video_id", "id") if name in names), None)
+        has_one_number = VIDEO_DANGER in names or ("danger" in names and not is_list(labels["danger"].type))
+        if self.columns.id in names or not video or not (EVENT_TIME in names or has_one_number):
+            return super().join_columns(labels)
+        renamed = {} if VIDEO_DANGER in names else {"danger": VIDEO_DANGER}
+        listed = (EVENT_TIME, EVENT_END, "hazard") if EVENT_TIME in names else ()
+        return JoinColumns(in_labels=video, in_rows="video_id", renamed=renamed, listed=listed)
 
     def review(self, train: Targets, val: Targets) -> list[str]:
         calm = int((~is_dangerous(val)).sum())
         for rate in (self.options.alert_false_alarms, self.options.observe_false_alarms):
             if rate and calm * rate < 1:
                 raise ColumnError(f"{calm} calm validation clips are too few to fit a false-alarm rate of {rate}")
+        if (train["of_a_video"] & is_dangerous(train)).all():
+            raise ColumnError("every video is labelled dangerous as a whole, which does not say where; add calm ones")
         warnings = super().review(train, val)
         if self.options.n_hazards and (train["hazard"] == NO_HAZARD).all():
             warnings.append("no training row has a hazard label")
         return warnings
 
 
-def _times_to_accident(table: pa.Table, lengths: Array, valid: Array, problems: Problems) -> tuple[Array, Array]:
-    """Seconds for each frame, infinite with no event; and which clips have such a label."""
+def _timing(table: pa.Table, lengths: Array, valid: Array, problems: Problems) -> Timing:
     if "tta" in table.column_names:
         tta, present = per_frame(table, "tta", lengths, problems)
-        labelled = present | _null_is_no_event(table)
-    elif EVENT_TIME in table.column_names:
-        tta, labelled = _time_to_event(table, lengths, valid, problems), np.ones(len(table), bool)
-    else:
-        tta, labelled = np.full(len(valid), np.inf), np.zeros(len(table), bool)
-    return np.where(np.isfinite(tta), tta, np.inf).astype(np.float32), labelled
+        return Timing.from_tta(tta, present | _null_is_no_event(table))
+    if EVENT_TIME in table.column_names:
+        return Timing.from_events(table, lengths, valid, problems)
+    return Timing.from_tta(np.full(len(valid), np.inf), np.zeros(len(table), bool))
 
 
 def _null_is_no_event(table: pa.Table) -> bool:
     """Unless the file has a second place where the label could be."""
-    return "tta" in table.column_names and "danger" not in table.column_names
+    return "tta" in table.column_names and not {"danger", VIDEO_DANGER} & set(table.column_names)
 
 
-def _time_to_event(table: pa.Table, lengths: Array, valid: Array, problems: Problems) -> Array:
-    if "frame_time" not in table.column_names:
-        raise ColumnError(f"{EVENT_TIME} needs a frame_time column in the clips: each frame's time in seconds")
-    times, _ = per_frame(table, "frame_time", lengths, problems)
-    problems.add(any_by_row(valid & ~np.isfinite(times), lengths), "frame_time is missing for a valid frame")
+def _per_clip(table: pa.Table, name: str) -> tuple[Array, Array]:
+    """`per_frame` for a column of one number a clip."""
+    column = column_of(table, name)
+    present = ~is_missing(column)
     try:
-        event = column_of(table, EVENT_TIME).cast(pa.float64()).to_numpy(zero_copy_only=False)
+        numbers = column.filter(present).cast(pa.float64()).to_numpy()
     except pa.ArrowException as error:
-        raise ColumnError(f"{EVENT_TIME} must be in seconds, or empty for no event. {error}") from error
-    before_the_video = (event < 0) & ~any_by_row(valid & (times < 0), lengths)
-    problems.add(before_the_video, f"{EVENT_TIME} is negative; leave it empty for no event")
-    # Rounded, so that fp32 frame times put the event's own frame at zero and not a hair before it.
-    seconds: Array = (np.repeat(event, lengths) - times).round(4)
-    return seconds
+        raise ColumnError(f"{name} must hold numbers from 0 to 1. {error}") from error
+    values = np.full(len(table), np.nan)
+    values[present] = numbers
+    return np.repeat(values, clip_lengths(table)), present
+
+
+def _in_time(table: pa.Table, timing: Timing, soonest: Array) -> Arrays:
+    """In seconds from each clip's last frame: infinite with no event, NaN without such a label."""
+    times, last_tta = last_times(table), np.where(timing.labelled, soonest, np.nan)
+    starts = timing.nearest_start
+    return {
+        "time": times,
+        "last_tta": last_tta,
+        "to_event": last_tta if starts is None else (starts - times).round(DIGITS),  # the nearest start
+        "event": np.zeros(len(table)) if starts is None else starts,  # tells a video's events apart
+        "since_event": timing.since_end,
+    }

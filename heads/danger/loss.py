@@ -22,6 +22,22 @@ def danger_targets(tta: Tensor, alert_lead: float = 2.0) -> Tensor:
     return torch.where(tta.isfinite() & (tta <= HORIZON_SECONDS), near, CALM_TARGET)
 
 
+def as_labelled(out: Mapping[str, Tensor], valid: Tensor, of_the_peak: Tensor, by_chance: Tensor) -> dict[str, Tensor]:
+    """The logits that each clip's label speaks of.
+
+    A label `of_the_peak` speaks of the highest frame alone. A whole video's also finds a calm clip dangerous,
+    `by_chance`, if the danger is elsewhere in it: so it has the probability p + (1 - p) * by_chance.
+    """
+
+    def or_by_chance(logits: Tensor) -> Tensor:
+        return torch.logaddexp(logits, by_chance.log()) - torch.log1p(-by_chance)
+
+    frames = out["per_frame_logits"].float()
+    peak = or_by_chance(frames.masked_fill(~valid, -torch.inf).amax(1))
+    frames = torch.where(of_the_peak[:, None], peak[:, None], frames)
+    return {**out, "per_frame_logits": frames, "clip_logit": or_by_chance(out["clip_logit"].float())}
+
+
 def loss_sums(out: Mapping[str, Tensor], targets: Tensor, valid: Tensor, hazard: Tensor) -> Tensor:
     """Each clip's summed frame, clip and hazard loss: [B, 3]. Divide by `loss_counts` for the means."""
     targets = torch.where(valid, targets.float().clamp(0, 1), 0)

@@ -6,21 +6,28 @@ the threshold strictly, so that neither seeing the crash nor a constant score ea
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from heads.danger.event_metrics import AlertQuality, is_calm
 from heads.danger.labels import is_dangerous
 from heads.danger.loss import HORIZON_SECONDS, NO_HAZARD
+from heads.danger.settings import DangerFitted, DangerOptions
 from heads.metrics.bootstrap import Assessment, Chart, Guide, Metric, MetricOptions, Resamples
 from heads.metrics.ranking import Ranking
 from heads.rows import Array
 from heads.rows.sequences import column_of
 from heads.rows.targets import Targets
-from heads.spec import Metrics
+from heads.spec import BAND, Metrics
 
 LEADS = (0.5, 1.0, 1.5)
 LEAD_TOLERANCE = 0.25
+LEAD_AT_RATE = "lead_time_at_false_alarm_rate"
 
 
 class DangerMetrics(Metrics):
+    options: DangerOptions
+    fitted: DangerFitted
+
     gate = "average_precision"
     names = (
         "auroc",
@@ -33,16 +40,21 @@ class DangerMetrics(Metrics):
         "average_precision_0.5s",
         "average_precision_1.0s",
         "average_precision_1.5s",
-        "recall",
+        "event_recall",
+        "false_alerts_per_hour",
         "lead_time",
+        "auroc_before_event",
+        "recall",
+        LEAD_AT_RATE,
     )
 
     def assess(self, scores: pa.Table, targets: Targets, resamples: Resamples, options: MetricOptions) -> Assessment:
         valid = targets.frames["valid_frames"]
         clip = scores["danger"].to_numpy()
-        frame = column_of(scores, "frame_danger").flatten().drop_null().to_numpy()
-        frame_target = targets.frames["danger"][valid]
         clip_of_frame = np.repeat(np.arange(len(clip)), targets.lengths)[valid]
+        has_own_label = ~targets["of_the_peak"][clip_of_frame]
+        frame = column_of(scores, "frame_danger").flatten().drop_null().to_numpy()[has_own_label]
+        frame_target, clip_of_frame = targets.frames["danger"][valid][has_own_label], clip_of_frame[has_own_label]
         clips = Ranking(clip, is_dangerous(targets), resamples)
         frames = Ranking(frame, frame_target >= 0.5, resamples, clip_of_frame)
         metrics = {
@@ -56,15 +68,24 @@ class DangerMetrics(Metrics):
         if "hazard" in scores.column_names:
             metrics["hazard_accuracy"] = _hazard_accuracy(scores["hazard"].to_numpy(), targets["hazard"], resamples)
         charts = clips.charts("danger", ("calm", "dangerous"))
-        tta = targets["last_tta"]
-        if not np.isnan(tta).all():
-            metrics |= _precision_before_event(clip, tta, resamples)
-            metrics |= _alarms(clip, tta, resamples, options.false_alarm_rate)
-            charts += _approach(clip, tta, targets["clip_danger"])
+        tta, calm = targets["last_tta"], is_calm(targets)
+        if np.isnan(tta).all():
+            return Assessment(metrics, charts)
+        alerting = pc.equal(scores[BAND], "alert").to_numpy()
+        alerts = AlertQuality(clip, alerting, targets, resamples, self.options.cooldown)
+        metrics |= alerts.metrics()
+        metrics["auroc_before_event"] = _auroc_before_event(clip, targets, resamples)
+        metrics |= _precision_before_event(clip, tta, calm, resamples)
+        metrics |= _alarms(clip, tta, calm, resamples, options.false_alarm_rate)
+        charts += _approach(clip, tta, targets["clip_danger"]) + alerts.curve()
+        if "video_id" in scores.column_names:
+            charts += alerts.worst(column_of(scores, "video_id"), self.fitted.alert_from)
         return Assessment(metrics, charts)
 
 
 def _error(unit: str, scores: Array, target: Array, rows: Array, resamples: Resamples) -> Metric:
+    if not len(rows):
+        return Metric(f"Mean absolute error per {unit}", undefined=f"no {unit} has a label of its own")
     model = resamples.mean(np.abs(scores - target), rows)
     constant = resamples.mean(np.abs(np.median(target) - target), rows)
     return Metric(f"Mean absolute error per {unit}", model, constant, higher_is_better=False)
@@ -80,18 +101,23 @@ def _hazard_accuracy(predicted: Array, hazard: Array, resamples: Resamples) -> M
     return Metric("Hazard accuracy", model, constant)
 
 
-def _precision_before_event(clip: Array, tta: Array, resamples: Resamples) -> dict[str, Metric]:
+def _auroc_before_event(clip: Array, targets: Targets, resamples: Resamples) -> Metric:
+    rows = np.flatnonzero((targets["last_tta"] > 0) & (targets["since_event"] > HORIZON_SECONDS))
+    return Ranking(clip[rows], is_dangerous(targets)[rows], resamples, rows).auroc("AUROC before the event")
+
+
+def _precision_before_event(clip: Array, tta: Array, calm: Array, resamples: Resamples) -> dict[str, Metric]:
     metrics = {}
     for lead in LEADS:
         at_lead = (tta >= lead - LEAD_TOLERANCE) & (tta < lead + LEAD_TOLERANCE)
-        rows = np.flatnonzero(at_lead | np.isposinf(tta))
+        rows = np.flatnonzero(at_lead | calm)
         ranking = Ranking(clip[rows], at_lead[rows], resamples, rows)
         metrics[f"average_precision_{lead}s"] = ranking.average_precision(f"Average precision {lead} s before")
     return metrics
 
 
-def _alarms(clip: Array, tta: Array, resamples: Resamples, rate: float) -> dict[str, Metric]:
-    """Recall and lead time by video, at the threshold that `rate` of the eventless videos exceed."""
+def _alarms(clip: Array, tta: Array, calm: Array, resamples: Resamples, rate: float) -> dict[str, Metric]:
+    """Recall and lead time by video, at the threshold that `rate` of the videos exceed while they are calm."""
 
     def highest(values: Array, where: Array) -> Array:
         by_video = np.full(resamples.groups, -np.inf)
@@ -101,13 +127,12 @@ def _alarms(clip: Array, tta: Array, resamples: Resamples, rate: float) -> dict[
     recall_title = f"Recall at {rate:.0%} false alarms"
     lead_title = f"Lead time (s) at {rate:.0%} false alarms"
     before = (tta > 0) & (tta <= HORIZON_SECONDS)
-    has_event = np.isfinite(highest(clip, np.isfinite(tta)))
     can_warn = np.isfinite(highest(clip, before))
-    peaks = highest(clip, np.isposinf(tta))
-    peaks = np.sort(peaks[np.isfinite(peaks) & ~has_event])
+    peaks = highest(clip, calm)
+    peaks = np.sort(peaks[np.isfinite(peaks)])
     if not len(peaks) or not can_warn.any():
-        why = f"needs videos of both kinds; {len(peaks)} have no event, {can_warn.sum()} have clips before one"
-        return {"recall": Metric(recall_title, undefined=why), "lead_time": Metric(lead_title, undefined=why)}
+        why = f"needs both kinds; {len(peaks)} videos have a calm stretch, {can_warn.sum()} have clips before an event"
+        return {"recall": Metric(recall_title, undefined=why), LEAD_AT_RATE: Metric(lead_title, undefined=why)}
     false_alarms_allowed = int(len(peaks) * rate)
     threshold = peaks[-1 - false_alarms_allowed]
     lead = highest(tta, before & (clip > threshold))
@@ -115,8 +140,8 @@ def _alarms(clip: Array, tta: Array, resamples: Resamples, rate: float) -> dict[
     _, first_row = np.unique(resamples.group_of, return_index=True)
     recall = Metric(recall_title, resamples.mean(warned[can_warn], first_row[can_warn]), rate)
     if not warned.any():
-        return {"recall": recall, "lead_time": Metric(lead_title, undefined="no event got a warning")}
-    return {"recall": recall, "lead_time": Metric(lead_title, resamples.mean(lead[warned], first_row[warned]), 0.0)}
+        return {"recall": recall, LEAD_AT_RATE: Metric(lead_title, undefined="no event got a warning")}
+    return {"recall": recall, LEAD_AT_RATE: Metric(lead_title, resamples.mean(lead[warned], first_row[warned]), 0.0)}
 
 
 def _approach(clip: Array, tta: Array, target: Array) -> list[Chart]:

@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from heads.dropout import Dropout
 
 ATTENTION_HEADS = 4
+POSITIONS = 64  # frames further back share the last one
+POSITION_RATE = 10  # gains have much further to move than weights do
 
 
 def _mlp(*widths: int, dropout: float) -> nn.Sequential:
@@ -34,7 +36,7 @@ def _fp32_logits(mlp: nn.Sequential, hidden: Tensor) -> Tensor:
 class AttentionPool(nn.Module):
     """Pooling by multi-head attention (Lee et al. 2019): [B, T, D] to [B, K, H]."""
 
-    def __init__(self, in_dim: int, hidden: int, k_queries: int, dropout: float) -> None:
+    def __init__(self, in_dim: int, hidden: int, k_queries: int, dropout: float, positions: bool = False) -> None:
         super().__init__()
         self.in_proj = nn.Linear(in_dim, hidden)
         self.queries = nn.Parameter(torch.randn(k_queries, hidden) * 0.02)
@@ -42,9 +44,17 @@ class AttentionPool(nn.Module):
         self.norm = nn.LayerNorm(hidden)
         self.ffn = _mlp(hidden, 2 * hidden, hidden, dropout=dropout)
         self.norm2 = nn.LayerNorm(hidden)
+        self.positions = nn.Parameter(torch.zeros(POSITIONS, hidden)) if positions else None
 
-    def forward(self, frames: Tensor, valid_frames: Tensor) -> Tensor:
-        pooled = self.norm(self.queries + self._attend(self.in_proj(frames), valid_frames))
+    def forward(self, frames: Tensor, valid_frames: Tensor, frame_index: Tensor | None = None) -> Tensor:
+        hidden = self.in_proj(frames)
+        if frame_index is not None:
+            hidden = hidden[frame_index]
+        if self.positions is not None:
+            # A gain and not an offset: offsets add up to the same sum in any order.
+            age = valid_frames.sum(1, keepdim=True) - valid_frames.long().cumsum(1)
+            hidden = hidden * (1 + POSITION_RATE * F.embedding(age.clamp(max=POSITIONS - 1), self.positions))
+        pooled = self.norm(self.queries + self._attend(hidden, valid_frames))
         summary: Tensor = self.norm2(pooled + self.ffn(pooled))
         return summary
 
@@ -69,11 +79,17 @@ class AttentionPool(nn.Module):
 
 class DangerHead(nn.Module):
     def __init__(
-        self, in_dim: int, hidden: int = 512, k_queries: int = 4, dropout: float = 0.2, n_hazards: int = 0
+        self,
+        in_dim: int,
+        hidden: int = 512,
+        k_queries: int = 4,
+        dropout: float = 0.2,
+        n_hazards: int = 0,
+        positions: bool = False,
     ) -> None:
         super().__init__()
         self.frame_proj = _mlp(in_dim, hidden, hidden // 2, 1, dropout=dropout)
-        self.pma = AttentionPool(in_dim, hidden, k_queries, dropout)
+        self.pma = AttentionPool(in_dim, hidden, k_queries, dropout, positions)
         self.clip_mlp = _mlp(k_queries * hidden, hidden, 1, dropout=dropout)
         self.hazard_head = _mlp(k_queries * hidden, hidden, n_hazards, dropout=dropout) if n_hazards else None
 
@@ -86,11 +102,15 @@ class DangerHead(nn.Module):
         out = self.logits(frames, valid)
         return out | {"per_frame": out["per_frame_logits"].sigmoid(), "clip": out["clip_logit"].sigmoid()}
 
-    def logits(self, frames: Tensor, valid_frames: Tensor) -> dict[str, Tensor]:
-        """`forward` for checked rows (finite, each with a valid frame): no copy and no device sync."""
-        summary = self.pma(frames, valid_frames)
+    def logits(self, frames: Tensor, valid_frames: Tensor, frame_index: Tensor | None = None) -> dict[str, Tensor]:
+        """`forward` for checked rows (finite, each with a valid frame): no copy and no device sync.
+
+        With `frame_index` [B, T], clips share `frames` [F, D], and each goes through the wide layers once.
+        """
+        summary = self.pma(frames, valid_frames, frame_index)
+        per_frame = _fp32_logits(self.frame_proj, frames).squeeze(-1)
         out = {
-            "per_frame_logits": _fp32_logits(self.frame_proj, frames).squeeze(-1),
+            "per_frame_logits": per_frame if frame_index is None else per_frame[frame_index],
             "clip_logit": _fp32_logits(self.clip_mlp, summary.flatten(1)).squeeze(-1),
             "perception_summary": summary,
         }

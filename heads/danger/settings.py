@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from heads.danger.loss import HORIZON_SECONDS
 from heads.danger.network import ATTENTION_HEADS
+from heads.rows.windows import MAX_WINDOW, Windowing
 from heads.spec import MAX_CLASSES, MAX_WIDTH, Fitted, Names, Options, SettingValues
 
 MAX_FRAMES = 4096
@@ -18,6 +19,10 @@ class DangerOptions(Options):
     dropout: float = Field(0.2, ge=0, lt=1)
     n_hazards: int = Field(0, ge=0, le=MAX_CLASSES)
     alert_lead: float = Field(2.0, gt=0, le=HORIZON_SECONDS)
+    positions: bool = False
+    window: int | None = Field(None, gt=0, le=MAX_WINDOW)
+    stride: int | None = Field(None, gt=0, le=MAX_FRAMES)
+    cooldown: float = Field(5.0, ge=0)
     observe_false_alarms: float | None = Field(None, gt=0, lt=1)
     alert_false_alarms: float | None = Field(None, gt=0, lt=1)
 
@@ -26,6 +31,13 @@ class DangerOptions(Options):
         if (self.observe_false_alarms or 1) < (self.alert_false_alarms or 0):
             raise ValueError("observe_false_alarms must not be below alert_false_alarms")
         return self
+
+    def windowing(self) -> Windowing | None:
+        return Windowing(self.window, self.stride or 1) if self.window else None
+
+    def of_cache(self) -> SettingValues:
+        windowing = self.windowing()
+        return {"window": windowing.length, "stride": windowing.stride} if windowing else {}
 
     def of_targets(self) -> SettingValues:
         return {"alert_lead": self.alert_lead}

@@ -10,6 +10,7 @@ from heads.danger.settings import MAX_FRAMES, DangerFitted, DangerOptions
 from heads.rows import Array
 from heads.rows.ragged import count_by_row
 from heads.rows.targets import Targets
+from heads.rows.windows import FRAME_INDEX
 from heads.spec import SettingValues, Task, Tensors
 from heads.spec.task import FIRST_OUTPUT_SCALE
 
@@ -28,7 +29,9 @@ class DangerTask(Task):
 
     def build(self) -> DangerHead:
         options = self.options
-        return DangerHead(options.width or 0, options.hidden, options.k_queries, options.dropout, options.n_hazards)
+        return DangerHead(
+            options.width or 0, options.hidden, options.k_queries, options.dropout, options.n_hazards, options.positions
+        )
 
     @torch.no_grad()
     def initialise(self, network: DangerHead, targets: Targets) -> None:
@@ -39,9 +42,10 @@ class DangerTask(Task):
             bias.fill_(torch.tensor(wanted.mean()).logit(eps=1e-3))
 
     def logits(self, network: DangerHead, features: Tensor, inputs: Tensors) -> dict[str, Tensor]:
-        return network.logits(features, inputs[VALID])
+        return network.logits(features, inputs[VALID], inputs.get(FRAME_INDEX))
 
     def loss_sums(self, logits: Tensors, targets: Tensors) -> Tensor:
+        logits = loss.as_labelled(logits, targets[VALID], targets["of_the_peak"], targets["dangerous_by_chance"])
         return loss.loss_sums(logits, targets["danger"], targets[VALID], targets["hazard"])
 
     def loss_counts(self, targets: Targets) -> Array:
@@ -52,7 +56,8 @@ class DangerTask(Task):
     def options_from_weights(cls, weights: Tensors) -> SettingValues:
         hidden, in_dim = weights["pma.in_proj.weight"].shape
         hazards = len(weights.get("hazard_head.3.bias", ()))
-        return {"in_dim": in_dim, "hidden": hidden, "k_queries": len(weights["pma.queries"]), "n_hazards": hazards}
+        sizes = {"in_dim": in_dim, "hidden": hidden, "k_queries": len(weights["pma.queries"]), "n_hazards": hazards}
+        return sizes | {"positions": "pma.positions" in weights}
 
     def assumed(self) -> SettingValues:
         values = {

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from heads.rows.windows import Windows
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
@@ -37,6 +40,9 @@ class Problems:
         ok: Array = self._codes == 0
         return ok
 
+    def reason_of(self, row: int) -> str | None:
+        return self._reasons[int(self._codes[row])]
+
     def reasons(self) -> pa.Array:
         """One reason for each row that is not ok."""
         return pa.array(self._reasons, pa.string()).take(self._codes[~self.ok])
@@ -51,6 +57,7 @@ class Rows:
     rejected: pa.Table | None = None
     lengths: Array | None = None  # of rows that are sequences, before they were padded
     inputs_given: Mapping[str, bool] = field(default_factory=dict)  # each optional input that bears on the features
+    windows: "Windows | None" = None  # then `features` are the frames [F, D] that the rows share, and no others
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from heads.rows import Array, ColumnError, Problems
-from heads.rows.ragged import edges_of, is_uniform, positions, real_frames, runs_of_like_length, starts_of
+from heads.rows.ragged import any_by_row, edges_of, is_uniform, positions, real_frames, runs_of_like_length, starts_of
 
 
 @dataclass(frozen=True)
@@ -168,6 +168,26 @@ def per_frame(table: pa.Table, name: str, lengths: Array, problems: Problems) ->
     problems.add(present & ~fits, f"wrong shape: {name} does not have one value for each frame")
     out[np.repeat(fits, lengths)] = values.to_numpy(zero_copy_only=False)
     return out, present
+
+
+def frame_mask(table: pa.Table, name: str, lengths: Array, problems: Problems) -> Array:
+    """Which frames are valid, end to end. Without a mask, all are."""
+    valid = np.ones(lengths.sum(), bool)
+    if name in table.column_names:
+        mask, present = per_frame(table, name, lengths, problems)
+        given = np.repeat(present, lengths)
+        problems.add(any_by_row(given & (mask != 0) & (mask != 1), lengths), f"{name} is not all true or false")
+        valid = ~given | (mask == 1)
+    problems.add(~any_by_row(valid, lengths), "no valid frame")
+    return valid
+
+
+def masked(frames: Tensor, valid: Array, dtype: torch.dtype | None) -> Tensor:
+    """In `dtype`, and zero where not `valid`."""
+    frames = frames.to(dtype or frames.dtype, copy=not valid.all())
+    if not valid.all():
+        frames[torch.from_numpy(~valid)] = 0
+    return frames
 
 
 def to_lists(values: Array, lengths: Array, valid: Array | None = None) -> pa.Array:

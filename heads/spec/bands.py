@@ -16,6 +16,7 @@ BAND = "band"
 
 class Bands(Part):
     score_column: ClassVar[str]
+    told_of_a_peak: ClassVar[tuple[str, ...]] = ()  # the output columns that an alert takes from its highest row
 
     @abstractmethod
     def score_and_band(self, logits: Tensors) -> dict[str, pa.Array]:
@@ -35,6 +36,10 @@ class Bands(Part):
     def cut_offs(self) -> dict[str, float]:
         """By band, for display."""
         return {}
+
+    def cooldown(self) -> float:
+        """Flagged rows of a video that are fewer seconds apart than this are one alert."""
+        return 0.0
 
     def check(self) -> None:
         """Raises ValueError if the cut-offs don't suit the options."""

@@ -5,6 +5,16 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
+class Timeline:
+    """The columns with an entry a frame, of a head whose rows may be cut from videos."""
+
+    time: str
+    mask: str
+    labels: tuple[str, ...]
+    of_a_video: Mapping[str, str]  # what such a label is called where it is one number for a whole video
+
+
+@dataclass(frozen=True)
 class Columns:
     id: str
     features: Mapping[str, int]  # each name that features may have, and the axes of one row of them
@@ -14,6 +24,7 @@ class Columns:
     inputs: tuple[str, ...] = ()  # optional, and read whenever they are there
     masks: tuple[str, ...] = ()  # the inputs that tell padding from real positions, and are applied on import
     numbered: tuple[str, ...] = ()  # labels whose classes have no names here
+    timeline: Timeline | None = None  # then the head has the options `window` and `stride`
 
     @property
     def known(self) -> list[str]:

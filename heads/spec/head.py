@@ -43,6 +43,7 @@ class HeadSpec:
     def __init__(self, head: Head, options: Options, fitted: Fitted) -> None:
         self.head, self.options, self.fitted = head, options, fitted
         self.kind, self.columns, self.width = head.kind, head.columns, options.width
+        self.windowing = options.windowing()
         self.inputs = head.inputs(head.columns, options, fitted)
         self.labels = head.labels(head.columns, options, fitted)
         self.task = head.task(head.columns, options, fitted)

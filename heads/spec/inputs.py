@@ -28,6 +28,10 @@ class Inputs(Part):
         """How many vectors the features of each prepared row have."""
         return np.ones(len(table), np.int64)
 
+    def times(self, table: pa.Table) -> Array:
+        """When in its video each prepared row ends, in seconds. NaN where that is not known."""
+        return np.full(len(table), np.nan)
+
     def arrays(self, table: pa.Table) -> Arrays:
         """What the network needs of prepared rows besides their features."""
         return {}

@@ -1,8 +1,8 @@
 """What a head learns from: label columns, as targets and as classes."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,8 @@ class JoinColumns:
 
     in_labels: str
     in_rows: str
+    renamed: Mapping[str, str] = field(default_factory=dict)  # labels that mean something else on this join
+    listed: tuple[str, ...] = ()  # labels that an id may have several of, in as many rows; it gets them as lists
 
 
 class Labels(Part):
@@ -39,6 +41,18 @@ class Labels(Part):
     def is_positive(self, targets: Targets) -> Array:
         positive: Array = self.class_of(targets) == list(self.class_names()).index(self.positive_class())
         return positive
+
+    def completed(self, targets: Targets) -> Targets:
+        """Those of all the labelled rows, with whatever depends on them all."""
+        return targets
+
+    def is_of_a_group(self, targets: Targets) -> Array:
+        """Which rows have a label that speaks only of the highest row of their group."""
+        return np.zeros(len(targets), bool)
+
+    def positions(self, targets: Targets) -> Array | None:
+        """How far into its video each row is, if that is known."""
+        return None
 
     def present(self, table: pa.Table) -> Array:
         """Whether each row has a label, good or bad."""

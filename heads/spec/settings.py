@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from heads.rows.windows import Windowing
+
 MAX_WIDTH, MAX_CLASSES = 1 << 20, 1000
 SettingValues = dict[str, Any]  # by the names that users write
 
@@ -37,6 +39,10 @@ class Options(_Settings):
     @classmethod
     def width_name(cls) -> str:
         return cls.model_fields["width"].alias or "width"
+
+    def windowing(self) -> Windowing | None:
+        """How whole videos are cut into rows, if they are."""
+        return None
 
     def of_cache(self) -> SettingValues:
         """Those, besides the width, that change what a cache holds."""

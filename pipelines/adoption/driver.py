@@ -47,9 +47,11 @@ def register(
     read: ReadOptions | None = None,
 ) -> RegisterResult:
     checked_name(name)
-    adopted = _Adopted(adopt(head, file, checked_backbone(backbone), options), SeenRows.joined([]))
+    read = replace(read or ReadOptions(), backbone=backbone)
+    model = adopt(head, file, checked_backbone(backbone), options)
+    adopted = _Adopted(replace(model, spec=read.applied_to(model.spec)), SeenRows.joined([]))
     if trained_on:
-        adopted = _with_seen_rows(session, adopted.model, trained_on, replace(read or ReadOptions(), backbone=backbone))
+        adopted = _with_seen_rows(session, adopted.model, trained_on, read)
     model, seen, registry = adopted.model, adopted.seen, session.registry
     if setting := model.spec.bands.unfitted():
         raise UsageError(

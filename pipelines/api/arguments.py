@@ -39,6 +39,8 @@ class Range(NamedTuple):
 
 # The command line checks these too, so that `submit` sends no job that must fail.
 SHARE, TOP_K, FALSE_ALARM_RATE, CONFIDENCE = Range(0, 1), Range(1), Range(1e-6, 0.999), Range(0.5, 0.999)
+FRAMES = Range(1)
+Frames = Annotated[int, FRAMES.field()]
 Share = Annotated[float, SHARE.field()]
 TopK = Annotated[int, TOP_K.field()]
 FalseAlarmRate = Annotated[float, FALSE_ALARM_RATE.field()]

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pipelines.api.arguments import (
     ColumnNames,
+    Frames,
     Place,
     Places,
     Settings,
@@ -35,6 +36,9 @@ def import_features(
     settings: Settings | None = None,
     workers: WorkerCount | None = None,
     backbone: str | None = None,
+    window: Frames | None = None,
+    stride: Frames | None = None,
+    fps: float | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
     max_rejects: Share = MAX_REJECTS,
@@ -51,7 +55,7 @@ def import_features(
             spec=make_spec(head, head_settings(settings or {})),
             sources=[Location.of(source) for source in as_list(sources)],
             to=Location.of(to),
-            read=read_options(column, shape, backbone, timezone, max_rejects),
+            read=read_options(column, shape, backbone, timezone, max_rejects).for_videos(window, stride, fps),
             dtype=torch_dtype(dtype),
             workers=Workers.parse(workers),
             on_overwrite=on_overwrite,
@@ -73,6 +77,9 @@ def inspect(
     *,
     head: str | None = None,
     settings: Settings | None = None,
+    window: Frames | None = None,
+    stride: Frames | None = None,
+    fps: float | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
     timezone: str | None = None,
@@ -82,5 +89,5 @@ def inspect(
     with open_session(workspace) as session:
         from pipelines.inspection import driver
 
-        read = read_options(column, shape, None, timezone, max_rejects=1)
+        read = read_options(column, shape, None, timezone, max_rejects=1).for_videos(window, stride, fps)
         return driver.inspect(session, Location.of(data), head, head_settings(settings or {}), read)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pipelines.api.arguments import (
     ColumnNames,
+    Frames,
     Names,
     Place,
     Precision,
@@ -13,6 +14,7 @@ from pipelines.api.arguments import (
     Share,
     WorkerCount,
     as_list,
+    location,
     read_options,
 )
 from pipelines.api.calls import RAY_DATA, api_function, open_session
@@ -32,6 +34,7 @@ def score(
     data: Place,
     *,
     to: Place,
+    alerts: Place | None = None,
     precision: Precision = "auto",
     rescore: bool = False,
     keep: Names | None = None,
@@ -40,6 +43,9 @@ def score(
     accept_drift: bool = False,
     workers: WorkerCount | None = None,
     backbone: str | None = None,
+    window: Frames | None = None,
+    stride: Frames | None = None,
+    fps: float | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
     max_rejects: Share = MAX_REJECTS,
@@ -51,7 +57,7 @@ def score(
         from pipelines.scoring import driver, output
         from pipelines.scoring.worker import ScoreOptions
 
-        read = read_options(column, shape, backbone, timezone, max_rejects)
+        read = read_options(column, shape, backbone, timezone, max_rejects).for_videos(window, stride, fps)
         request = driver.ScoreRequest(
             data=Location.of(data),
             out=Location.of(to),
@@ -60,8 +66,9 @@ def score(
             workers=Workers.parse(workers),
             on_drift=on_drift,
             accept_drift=accept_drift,
+            alerts=location(alerts),
         )
-        sequence = output.sequence_number(session.workspace, request.out)
+        sequence = output.sequence_number(session.workspace, request.out, request.alerts)
         return driver.score(session, session.registry.resolve(ModelRef.parse(model)), request, sequence)
 
 

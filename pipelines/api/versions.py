@@ -10,6 +10,7 @@ from pipelines.api.arguments import (
     ColumnNames,
     Confidence,
     FalseAlarmRate,
+    Frames,
     Place,
     Precision,
     Settings,
@@ -46,6 +47,9 @@ def train(
     try_: Mapping[str, object] | None = None,
     init: str | None = None,
     backbone: str | None = None,
+    window: Frames | None = None,
+    stride: Frames | None = None,
+    fps: float | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
     max_rejects: Share = MAX_REJECTS,
@@ -72,7 +76,7 @@ def train(
             workers=count,
             tried=chosen.try_,
             start=start,
-            read=read_options(column, shape, backbone, timezone, max_rejects),
+            read=read_options(column, shape, backbone, timezone, max_rejects).for_videos(window, stride, fps),
         )
         return driver.train(session, request)
 
@@ -86,6 +90,9 @@ def register(
     trained_on: Place | None = None,
     settings: Settings | None = None,
     backbone: str | None = None,
+    window: Frames | None = None,
+    stride: Frames | None = None,
+    fps: float | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
     timezone: str | None = None,
@@ -95,7 +102,8 @@ def register(
     with open_session(workspace) as session:
         from pipelines.adoption import driver
 
-        options, read = head_settings(settings or {}), read_options(column, shape, None, timezone)
+        options = head_settings(settings or {})
+        read = read_options(column, shape, None, timezone).for_videos(window, stride, fps)
         return driver.register(session, head, Location.of(weights), name, backbone, options, location(trained_on), read)
 
 
@@ -111,6 +119,9 @@ def evaluate(
     precision: Precision = "auto",
     workers: WorkerCount | None = None,
     backbone: str | None = None,
+    window: Frames | None = None,
+    stride: Frames | None = None,
+    fps: float | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
     max_rejects: Share = MAX_REJECTS,
@@ -124,11 +135,12 @@ def evaluate(
         from pipelines.evaluation.held_out import EvaluateRequest
         from pipelines.scoring.worker import ScoreOptions
 
+        read = read_options(column, shape, backbone, timezone, max_rejects).for_videos(window, stride, fps)
         request = EvaluateRequest(
             data=Location.of(data),
             labels=location(labels),
             by=by,
-            options=ScoreOptions(precision, read=read_options(column, shape, backbone, timezone, max_rejects)),
+            options=ScoreOptions(precision, read=read),
             metrics=MetricOptions(top_k=top_k, false_alarm_rate=false_alarm_rate),
             workers=Workers.parse(workers),
         )
@@ -147,6 +159,9 @@ def promote(
     confidence: Confidence = 0.95,
     workers: WorkerCount | None = None,
     backbone: str | None = None,
+    window: Frames | None = None,
+    stride: Frames | None = None,
+    fps: float | None = None,
     shape: Shape | None = None,
     column: ColumnNames | None = None,
     max_rejects: Share = MAX_REJECTS,
@@ -165,7 +180,8 @@ def promote(
 
         request = None
         if on is not None:
-            options = ScoreOptions(read=read_options(column, shape, backbone, timezone, max_rejects))
+            read = read_options(column, shape, backbone, timezone, max_rejects).for_videos(window, stride, fps)
+            options = ScoreOptions(read=read)
             request = EvaluateRequest(
                 Location.of(on), location(labels), options=options, workers=Workers.parse(workers)
             )

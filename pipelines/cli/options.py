@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from pipelines.api.arguments import CONFIDENCE, FALSE_ALARM_RATE, SHARE, TOP_K, Range
+from pipelines.api.arguments import CONFIDENCE, FALSE_ALARM_RATE, FRAMES, SHARE, TOP_K, Range
 
 # Parameters with these metavars are places that a cluster has to see; `submit` checks them.
 PLACES = ("DATA", "SOURCE...", "CACHE", "OUT", "TABLE", "WEIGHTS", "DIR")
@@ -19,7 +19,7 @@ def option(name: str, metavar: str | None, meaning: str, kind: Any = str | None,
     return Annotated[kind, Option(name, metavar=metavar, help=meaning, rich_help_panel=panel)]
 
 
-def number(name: str, metavar: str, meaning: str, kind: type, limits: Range, panel: str | None = None) -> Any:
+def number(name: str, metavar: str, meaning: str, kind: Any, limits: Range, panel: str | None = None) -> Any:
     spelling = Option(name, metavar=metavar, help=meaning, min=limits.least, max=limits.most, rich_help_panel=panel)
     return Annotated[kind, spelling]
 
@@ -41,6 +41,7 @@ Workspace = Annotated[
 ]
 USUAL = {
     "accept_drift": switch("--accept-drift", "Accept the rows that have drifted, now and in later runs"),
+    "alerts": option("--alerts", "OUT", "A folder to publish alerts.parquet in, a row an alert"),
     "backbone": option("--backbone", "TAG", "Which backbone made the features", panel=INPUT),
     "by": option("--by", "COLUMN", "Also give figures for each value of this column"),
     "cache": argument("CACHE"),
@@ -51,9 +52,10 @@ USUAL = {
     "date": option("--date", "YYYY-MM-DD", "By default, today. A past night is never retrained"),
     "dry_run": switch("--dry-run", "Check everything, and stop"),
     "dtype": option("--dtype", "bf16|fp16|fp32", "By default, the source's own"),
-    "false_alarm_rate": number("--false-alarm-rate", "SHARE", "For recall and lead time", float, FALSE_ALARM_RATE),
+    "false_alarm_rate": number("--false-alarm-rate", "SHARE", "For `recall`, by video", float, FALSE_ALARM_RATE),
     "folder": argument("DIR"),
     "force": switch("--force", "Promote without a comparison"),
+    "fps": option("--fps", "RATE", "Frames a second, for videos without frame_time", float | None, INPUT),
     "head": argument("HEAD", "danger or probability"),
     "init": option("--init", "MODEL", "Start from that version's weights"),
     "keep": option("--keep", "COLUMN", "An input column to copy into the scores", REPEATED),
@@ -77,6 +79,7 @@ USUAL = {
     "shape": option("--shape", "T,D", "One row's shape, for flat vectors", panel=INPUT),
     "source": option("--source", "NAME", "A file or folder that was imported, or a writer's source", list[str]),
     "sources": argument("SOURCE...", "Files, folders, globs or URIs", list[str]),
+    "stride": number("--stride", "FRAMES", "From one window to the next. By default, 1", int | None, FRAMES, INPUT),
     "summary": switch("--summary", "Add perception_summary"),
     "timezone": option("--timezone", "ZONE", "Whose dates as_of stands for, such as Europe/Berlin", panel=INPUT),
     "top_k": number("--top-k", "K", "For precision in the top k", int, TOP_K),
@@ -85,6 +88,7 @@ USUAL = {
     "unseen": switch("--unseen", "State that an adopted model was trained on none of DATA"),
     "val": option("--val", "DATA", "By default, a tenth of DATA"),
     "weights": argument("WEIGHTS", "A .safetensors or .pt state dict"),
+    "window": number("--window", "FRAMES", "Cut whole videos into windows this long", int | None, FRAMES, INPUT),
     "workers": option("--workers", "N|MIN:MAX", "By default, the fastest layout"),
     "workspace": Workspace,
 }

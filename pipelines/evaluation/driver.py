@@ -56,7 +56,7 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
                 name: _figures(spec, held_out, held_out.assess(spec, request.metrics, rows), rows)
                 for name, rows in (held_out.slices or {}).items()
             },
-            drift=drift.compare(bundle.reference, held_out.scores, held_out.groups),
+            drift=drift.compare(bundle.reference, held_out.every_score, held_out.every_group),
             report=str(file),
         )
         page = evaluation_page(result, assessment.charts, bundle)

@@ -16,7 +16,7 @@ from pipelines.base.digest import digest
 from pipelines.base.errors import DataError
 from pipelines.base.progress import warn
 from pipelines.evaluation.results import RowCounts
-from pipelines.evaluation.slices import Slices, slices_of
+from pipelines.evaluation.slices import Slices, names_in, slices_of
 from pipelines.features.discovery import Data
 from pipelines.features.rejects import enforce_reject_limit
 from pipelines.keys.repeats import count_repeats, key_hashes
@@ -45,12 +45,15 @@ class EvaluateRequest:
 
 @dataclass(frozen=True)
 class HeldOut:
-    scores: pa.Table  # with the features' statistics, for drift
+    scores: pa.Table
     targets: Targets
     groups: Array
     linear_logits: Array | None  # the baseline's
     slices: Slices | None
     counts: RowCounts
+    # For drift, with the features' statistics. Above, a video that is labelled as a whole has only its highest row.
+    every_score: pa.Table
+    every_group: Array
 
     def assess(self, spec: HeadSpec, options: MetricOptions, rows: Array | None = None) -> Assessment:
         if rows is None:
@@ -65,6 +68,9 @@ def score_held_out(
 ) -> HeldOut:
     """Score `data` with `version`, label it as `spec` does, and leave out the rows in any of `seen`."""
     bundle, columns = session.registry.download(version), spec.columns
+    if windowing := request.options.read.applied_to(spec, data).windowing:  # so that two models get the same rows
+        cutting = bundle.model.spec.updated(window=windowing.length, stride=windowing.stride)
+        bundle = replace(bundle, model=replace(bundle.model, spec=cutting))
     by = (request.by,) if request.by else ()
     check_data(bundle, data, request.options, by)
     labels = LabelTable(request.labels, spec, request.options.read) if request.labels else None
@@ -92,11 +98,18 @@ def score_held_out(
         warn(f"{repeats:,} rows repeat the key of an earlier row; all are counted")
     rows = labelled.positions[unseen]
     scores = pa.concat_tables(_scores_and_stats(table) for _, table in scored).take(rows)
-    slices = slices_of([table for _, table in inputs], request.by, rows) if request.by else None
+    targets, groups = labelled.targets.take(np.flatnonzero(unseen)), labelled.groups[unseen]
+    are_pooled = spec.labels.is_of_a_group(targets)
+    judged = _with_peaks_alone(scores[spec.bands.score_column].to_numpy(), groups, are_pooled)
+    tables = [table for _, table in inputs]
+    if columns.group:
+        scores = scores.append_column(columns.group, names_in(tables, columns.group).take(rows))
     linear_logits = None
     if bundle.linear:
         lists = pa.concat_tables(table.select([LINEAR]) for _, table in scored).take(rows)
         linear_logits = column_of(lists, LINEAR).flatten().to_numpy().reshape(len(rows), -1)
+        linear_logits = linear_logits[_with_peaks_alone(linear_logits[:, -1] - linear_logits[:, 0], groups, are_pooled)]
+    slices = slices_of(tables, request.by, rows[judged]) if request.by else None
     counts = RowCounts(
         rows_in=labelled.rows_in,
         rows_evaluated=len(rows),
@@ -104,8 +117,16 @@ def score_held_out(
         rows_unlabelled=labelled.rows_unlabelled,
         rows_rejected=len(labelled.rejected),
     )
-    targets = labelled.targets.take(np.flatnonzero(unseen))
-    return HeldOut(scores, targets, labelled.groups[unseen], linear_logits, slices, counts)
+    of_judged = scores.take(judged) if are_pooled.any() else scores
+    return HeldOut(of_judged, targets.take(judged), groups[judged], linear_logits, slices, counts, scores, groups)
+
+
+def _with_peaks_alone(scores: Array, groups: Array, are_pooled: Array) -> Array:
+    """The rows that are judged by themselves, and then the highest of each group of the others."""
+    pooled = np.flatnonzero(are_pooled)
+    highest_first = pooled[np.lexsort((-scores[pooled], groups[pooled]))]
+    _, peaks = np.unique(groups[highest_first], return_index=True)
+    return np.concatenate([np.flatnonzero(~are_pooled), highest_first[peaks]])
 
 
 def _unseen(spec: HeadSpec, labelled: Labelled, seen: Sequence[SeenRows], zone_stated: bool) -> Array:

@@ -16,9 +16,14 @@ BINS, MOST_FRACTIONS = 5, 10
 Slices = dict[str, Array]  # the positions of each one's rows
 
 
+def names_in(tables: list[pa.Table], column: str) -> pa.Array:
+    """Each row's value as text."""
+    return pa.concat_arrays([_slice_names(table, column) for table in tables])
+
+
 def slices_of(tables: list[pa.Table], column: str, rows: Array) -> Slices:
     """`rows` are counted through all the `tables`."""
-    encoded = pa.concat_arrays([_slice_names(table, column) for table in tables]).take(rows).dictionary_encode()
+    encoded = names_in(tables, column).take(rows).dictionary_encode()
     names, codes = encoded.dictionary, encoded.indices.to_numpy()
     kinds = [table[column].type for table in tables if column in table.column_names]
     if all(is_number(kind) or pa.types.is_null(kind) for kind in kinds):

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from heads.spec import HeadSpec
-from pipelines.base.errors import DataError
+from pipelines.base.errors import DataError, UsageError
 from pipelines.features.discovery import Data
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
@@ -16,7 +16,7 @@ def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadS
     Refuses data that contradicts an option which `spec` already has.
     """
     options.check(spec)
-    backbone = options.backbone
+    spec, backbone = options.applied_to(spec, data), options.backbone
     for root, layout in data.layouts.items():
         if layout.head != spec.kind:
             raise DataError(
@@ -34,6 +34,8 @@ def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadS
             spec = spec.updated(**{name: held})
         require_backbone(root, layout.backbone, backbone)
         backbone = backbone or layout.backbone
+    if options.stride and not spec.windowing:
+        raise UsageError("--stride is the step between windows of a video.", "Give --window too.")
     raw = [shard for shard in data.shards if not shard.cached]
     if spec.width is None:
         width = _first_width(Reader(spec, options, wanted=()), raw)

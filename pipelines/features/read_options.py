@@ -1,8 +1,9 @@
 """How to read features that aren't laid out under our names and shapes."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Self
 
@@ -13,6 +14,7 @@ from heads.spec import MAX_WIDTH, HeadSpec
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.redaction import has_credentials
 from pipelines.base.settings import MAX_REJECTS
+from pipelines.features.specs import make_spec
 from pipelines.keys.dates import checked_zone
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
@@ -28,6 +30,12 @@ def checked_backbone(tag: str | None) -> str | None:
     if tag and "://" in tag and has_credentials(tag):
         raise UsageError("The backbone tag has credentials in it, and is stored with models and caches.", "Use a name.")
     return tag
+
+
+def checked_fps(fps: float | None) -> float | None:
+    if fps is not None and not 0 < fps < math.inf:
+        raise UsageError(f"fps can't be {fps}.", "Give how many of the features' frames make a second.")
+    return fps and float(fps)
 
 
 def parse_shape(shape: str | Sequence[object] | None) -> tuple[int, ...] | None:
@@ -51,6 +59,9 @@ class ReadOptions:
     backbone: str | None = None
     max_rejects: float = MAX_REJECTS
     timezone: str | None = None
+    window: int | None = None
+    stride: int | None = None
+    fps: float | None = None
 
     @classmethod
     def parse(
@@ -63,9 +74,24 @@ class ReadOptions:
     ) -> Self:
         return cls(columns, parse_shape(shape), checked_backbone(backbone), max_rejects, checked_zone(timezone))
 
+    def for_videos(self, window: int | None, stride: int | None, fps: float | None) -> Self:
+        return replace(self, window=window, stride=stride, fps=checked_fps(fps))
+
     def settings(self) -> list[object]:
-        """Those that change which rows a file gives. Caches hold digests of this list."""
-        return [self.columns, self.shape, *filter(None, [self.timezone])]
+        """Those that change which rows a file gives, but for what is `applied_to` a spec. Caches hold their digest."""
+        return [self.columns, self.shape, *filter(None, [self.timezone, self.fps])]
+
+    def applied_to(self, spec: HeadSpec, source: object = "The data") -> HeadSpec:
+        """With this window and stride. A model can take another stride than its own, but no other window."""
+        if (self.window or self.stride or self.fps) and not spec.columns.timeline:
+            raise UsageError(f"The {spec.kind} head takes no videos.", "Leave out --window, --stride and --fps.")
+        if spec.windowing and self.window not in (None, spec.windowing.length):
+            raise UsageError(
+                f"{source} can't be cut into windows of {self.window} frames: the model's are {spec.windowing.length}.",
+                "Leave out --window.",
+            )
+        given = {name: value for name, value in (("window", self.window), ("stride", self.stride)) if value}
+        return make_spec(spec.kind, spec.given() | given) if given else spec
 
     def check(self, spec: HeadSpec) -> None:
         for ours in self.columns:

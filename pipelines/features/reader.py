@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from heads.decoding import decode, prepared_batches
+from heads.decoding import decode, prepared_batches, window_rows
 from heads.rows import Array, Problems, Rows
 from heads.rows.sequences import Sequences, column_of
+from heads.rows.windows import FRAME, Windows
 from heads.spec import HeadSpec
-from pipelines.base.errors import DataError
+from pipelines.base.errors import DataError, UsageError
 from pipelines.features.arrow_types import plain_table
 from pipelines.features.cache.data_file import CacheFile, Encoding
 from pipelines.features.files.batches import BatchRequest
@@ -21,6 +22,7 @@ from pipelines.features.files.parquet_source import ParquetSource
 from pipelines.features.files.tensor_source import TensorSource
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.specs import column_errors
+from pipelines.features.videos import Videos
 from pipelines.keys.dates import AmbiguousDateError
 from pipelines.keys.row_keys import checked_keys
 from pipelines.storage.location import Location
@@ -35,6 +37,7 @@ class CachedRows:
     positions: Array
     table: pa.Table
     inputs_given: Mapping[str, bool]
+    windows: Windows | None  # among the frames of the row group
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class _RawBatch:
     table: pa.Table
     feature_column: str
     features: Sequences
+    are_videos: bool
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,10 @@ class Reader:
             features = batch.features
             if index == 0 and shard.first_row == 0:
                 self._require_width(shard, features)
+            if batch.are_videos:
+                videos = Videos(self.spec, batch.table, batch.feature_column, features, self.options.fps)
+                yield from videos.windows(self.dtype)
+                continue
             if shape and len(shape) == 2:
                 features = features.only_of_length(shape[0])
             problems = Problems(len(batch.table))
@@ -133,25 +141,48 @@ class Reader:
         with CacheFile(shard.file, shard) as file:
             for rows in self.without_features(file, shard):
                 problems = Problems(len(rows.table))
-                lengths = self.spec.inputs.frame_counts(rows.table)
+                windows = rows.windows
+                lengths = windows.new_frames() if windows else self.spec.inputs.frame_counts(rows.table)
                 table = self.with_checked_keys(rows.table, problems) if with_key_checks else rows.table
                 vectors = as_vectors(file.features(rows.group, rows.positions, lengths), file.encoding)
+                if windows:
+                    yield window_rows(self.spec, table, vectors, windows.packed(), rows.inputs_given, problems)
+                    continue
                 yield from prepared_batches(self.spec, table, Sequences(vectors, lengths), rows.inputs_given, problems)
 
     def without_features(self, file: CacheFile, shard: Shard) -> Iterator[CachedRows]:
+        columns, window = self.spec.columns, file.encoding.window
         names = self.options.feature_names(file.small_columns, self.spec, file.file, cached=True)
         names = {ours: theirs for ours, theirs in names.items() if self._needed(ours)}
+        if window:  # these are ours, whatever the videos' own columns were called
+            names |= {name: name for name in (columns.id, columns.group, FRAME) if name}
         stored_names = list(dict.fromkeys(names.values()))
         for part in file.groups(shard):
-            stored = file.columns(part.group, stored_names)[part.start : part.stop]
+            rows = slice(part.start, part.stop)
+            stored = file.columns(part.group, stored_names)[rows]
             table = plain_table(pa.table({ours: stored[theirs] for ours, theirs in names.items()}))
             given = self.spec.inputs.evident(table) if file.inputs_given is None else file.inputs_given
-            yield CachedRows(part.group, np.arange(part.start, part.stop), table, given)
+            windows = None
+            if window:
+                windows = Windows.ending_at(window, file.window_ends(part.group)[rows], table[FRAME].to_numpy())
+            yield CachedRows(part.group, np.arange(part.start, part.stop), table, given, windows)
+
+    def _are_videos(self, names: Mapping[str, str], file: Location) -> bool:
+        """Rows with an id of their own are clips, and stay as they are."""
+        columns = self.spec.columns
+        if columns.id not in names:
+            return self.spec.windowing is not None
+        if self.options.window and names[columns.id] != names.get(columns.group or ""):
+            raise UsageError(
+                f"{file} has a {columns.id}, so its rows are clips, and --window is for whole videos.",
+                f"Leave it out; or, if these are videos, give --column {columns.group}={names[columns.id]}.",
+            )
+        return self.options.window is not None
 
     def _raw(self, shard: Shard, width: int | None) -> Generator[_RawBatch, None, None]:
         file = shard.file
-        id_column = self.spec.columns.id
-        feature_columns = self.spec.columns.features
+        columns = self.spec.columns
+        feature_columns = columns.features
         usual_feature = next(iter(feature_columns))
         with _open(shard, self.options.columns.get(usual_feature, usual_feature)) as source:
             if source.is_empty:
@@ -162,19 +193,22 @@ class Reader:
             feature = next((ours for ours in feature_columns if names.get(ours) in source.names), None)
             if feature is None:
                 raise _missing(file, " or ".join(feature_columns), found)
-            if id_column not in names and not is_tensor_file(file):
-                raise _missing(file, id_column, found)
+            are_videos = self._are_videos(names, file)
+            key = columns.group if are_videos and columns.group else columns.id
+            hint = " For whole videos, give --window." if columns.timeline and not are_videos else ""
+            if key not in names and not is_tensor_file(file):
+                raise _missing(file, key, found, hint)
             needed = {ours: theirs for ours, theirs in names.items() if self._needed(ours)}
             others = [name for name in source.names if name in needed.values()]
             for batch in source.batches(self._request(feature, names, others, width)):
                 rows = len(batch.features.lengths)
-                columns = under_our_names(batch.others, needed, constants, rows)
-                if id_column not in columns:
+                values = under_our_names(batch.others, needed, constants, rows)
+                if key not in values:
                     if rows > 1:
-                        raise _missing(file, id_column, found)
+                        raise _missing(file, key, found, hint)
                     file_stem = file.name.rpartition(".")[0]
-                    columns = {id_column: pa.array([file_stem]), **columns}
-                yield _RawBatch(plain_table(pa.table(columns)), feature, batch.features)
+                    values = {key: pa.array([file_stem]), **values}
+                yield _RawBatch(plain_table(pa.table(values)), feature, batch.features, are_videos)
 
     def _request(self, feature: str, names: Mapping[str, str], others: list[str], width: int | None) -> BatchRequest:
         shape = self.options.shape
@@ -221,11 +255,11 @@ def column_names(shard: Shard) -> list[str]:
         return [] if source.is_empty else [*source.names, *partitions(shard.file)]
 
 
-def _missing(file: Location, name: str, found: list[str]) -> DataError:
+def _missing(file: Location, name: str, found: list[str], hint: str = "") -> DataError:
     first = name.partition(" ")[0]
     return DataError(
         f"{file} has no column {name}; it has {', '.join(found[:30]) or 'none'}.",
-        f"Check the head, or name yours with --column {first}=NAME.",
+        f"Check the head, or name yours with --column {first}=NAME.{hint}",
     )
 
 

@@ -12,7 +12,8 @@ from typing import Literal
 
 import polars as pl
 
-from heads.rows import Array, Rows
+from heads.decoding import filtered
+from heads.rows import Array
 from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.features.cache.appender import CacheAppender
@@ -148,7 +149,7 @@ class CacheUpdate:
             for rows in reader.as_stored(self._cache.shard(self._after, span)):
                 keep = wanted[done : done + len(rows.table)]
                 done += len(keep)
-                appender.append(name, _filtered(rows, keep))
+                appender.append(name, filtered(rows, keep))
 
     def _changes(self) -> Changes:
         before = _by_content(self._before)
@@ -170,15 +171,6 @@ class CacheUpdate:
 
     def _keys_of(self, sources: Iterable[Source]) -> pl.Series:
         return self._keys.of(sources)[KEY]
-
-
-def _filtered(rows: Rows, keep: Array) -> Rows:
-    table = rows.table.filter(keep)
-    if rows.lengths is None:
-        return Rows(table, rows.features[keep], inputs_given=rows.inputs_given)
-    lengths = rows.lengths[keep]
-    features = rows.features[keep, : lengths.max(initial=1)]
-    return Rows(table, features, lengths=lengths, inputs_given=rows.inputs_given)
 
 
 def _among(keys: pl.Series, others: pl.Series) -> Array:

@@ -65,7 +65,10 @@ def plan_import(request: ImportRequest) -> ImportPlan:
 
     new = [shard for shard in data.shards if not is_held(shard)]
     arriving = replace(data, shards=new, layouts={cache.root: layout} if layout else {})
-    spec, _ = fit_to_data(request.spec, arriving, options)
+    spec = request.spec
+    if layout and spec.windowing and not layout.options:  # a cache of clips stays one, whatever its champion can cut
+        spec = spec.updated(window=None, stride=None)
+    spec, _ = fit_to_data(spec, arriving, options)
     cache.require(layout_of(spec, options.backbone))
     return ImportPlan(data, replace(importer, reader=replace(importer.reader, spec=spec)), new, held)
 

@@ -63,7 +63,7 @@ def _guess_head(data: Data, options: ReadOptions) -> str:
     names = column_names(first)
     for head in HEADS.values():
         ours = options.our_names(names, head.columns.known, first.file)
-        if ours.keys() & {head.columns.id, *head.columns.features}:
+        if ours.keys() & {head.columns.id, head.columns.group, *head.columns.features}:
             return head.kind
     raise DataError(
         f"Can't tell which head {first.file} is for: it has {', '.join(names)}.",

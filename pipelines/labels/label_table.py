@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 
 from heads.checksums import checksum
 from heads.rows import Array, ColumnError
-from heads.rows.sequences import column_of, is_missing
+from heads.rows.ragged import edges_of
+from heads.rows.sequences import column_of, is_list, is_missing
 from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.features.read_options import ReadOptions
@@ -29,7 +30,7 @@ THOUSANDS = r"^\d{1,3}([.,'\p{Zs}]\d{2,3})*[.,'\p{Zs}]\d{3}$"
 @dataclass(frozen=True)
 class _Index:
     keys: pa.Array  # distinct
-    entries: Array  # the table's row for each
+    labels: pa.Table  # a row for each
 
 
 class _IndexKind(NamedTuple):
@@ -61,6 +62,7 @@ class LabelTable:
         join = spec.labels.join_columns(first)
         self._own_id = join.in_labels
         self._row_id = join.in_rows
+        self._listed = join.listed
         # A null filled in for one of these could pass for "no event".
         for name in (*spec.columns.labels, spec.columns.date, *also):
             lacking = [one for one, table in tables.items() if name not in table.column_names]
@@ -75,7 +77,7 @@ class LabelTable:
         self._ids = pa.concat_arrays([self._ids_of(one, table) for one, table in tables.items()])
         if not len(self._ids):
             raise DataError(f"{file} has no row with a {self._own_id}.", "Check the export.")
-        self._labels = pa.table({name: self._joined_labels(name) for name in self._label_names})
+        self._labels = pa.table({join.renamed.get(name, name): self._joined_labels(name) for name in self._label_names})
         self._has_numbers = all(is_number(table[self._own_id].type) for table in tables.values())
         self._indexes: dict[_IndexKind, _Index] = {}
 
@@ -121,7 +123,7 @@ class LabelTable:
             self._require_whole_ids(lookup.ids.filter(~matched), lookup.ids)
         own_labels = [name for name in rows.column_names if name in (*spec.columns.labels, *self._label_names)]
         labelled = rows.drop_columns(own_labels).filter(matched)
-        labels = self._labels.take(lookup.index.entries[found[matched]])
+        labels = lookup.index.labels.take(found[matched])
         for name in labels.column_names:
             labelled = labelled.append_column(name, labels[name])
         return labelled, matched
@@ -186,12 +188,19 @@ class LabelTable:
         _, entries = np.unique(codes, return_index=True)
         first_with_key = entries[codes]
         repeats = np.flatnonzero(first_with_key != np.arange(len(codes)))
-        first_labels = self._labels.take(first_with_key[repeats]).to_pylist()
-        repeated_labels = self._labels.take(repeats).to_pylist()
-        for row, first, again in zip(repeats, first_labels, repeated_labels, strict=True):
+        listed = [field.name for field in self._labels.schema if field.name in self._listed and not is_list(field.type)]
+        single = self._labels.drop_columns(listed)
+        first_labels = single.take(first_with_key[repeats]).to_pylist()
+        repeated_labels = single.take(repeats).to_pylist()
+        for row, first, again in zip(repeats, first_labels, repeated_labels, strict=False):
             if any(_comparable(first[name]) != _comparable(again[name]) for name in first):
                 raise ColumnError(f"{keys[row]} has conflicting labels, {first} and {again}; keep one")
-        return _Index(encoded.dictionary, entries)
+        labels = self._labels.take(entries)
+        for name in listed if len(repeats) else ():
+            by_key = column_of(self._labels, name).take(codes.argsort(kind="stable"))
+            lists = pa.LargeListArray.from_arrays(edges_of(np.bincount(codes)), by_key)
+            labels = labels.set_column(labels.column_names.index(name), name, lists)
+        return _Index(encoded.dictionary, labels)
 
     def _days(self, ids: pa.Array) -> pa.Array:
         name = self._spec.columns.date or ""

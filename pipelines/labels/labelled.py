@@ -111,7 +111,7 @@ def label_rows(
     lost = join_rejects(spec, [*unread_with_label, *mislabelled])
     return Labelled(
         positions=every[order],
-        targets=Targets.joined(targets).take(order),
+        targets=spec.labels.completed(Targets.joined(targets).take(order)),
         groups=groups[order],
         rejected=join_rejects(spec, [*unread, *mislabelled]),
         rows_in=row_count + sum(map(len, unread)),

@@ -39,11 +39,15 @@ class ModelNight(Settings):
     cache: str | None = None
     data: str | None = None
     to: str
+    alerts: str | None = None
     dtype: Keyword[str] | None = None
     on_overwrite: Keyword[Literal["add", "replace"]] | None = None
     backbone: str | None = None
     timezone: str | None = None
     shape: str | tuple[str, ...] | None = None
+    window: int | None = Field(None, gt=0)
+    stride: int | None = Field(None, gt=0)
+    fps: float | None = Field(None, gt=0)
     columns: dict[str, str] = Field(default_factory=dict)
     keep: OneOrMany = ()
     summary: bool = False
@@ -69,7 +73,7 @@ class ModelNight(Settings):
         return self
 
     def paths(self) -> list[str]:
-        paths = [*self.sources, self.cache, self.data, self.to]
+        paths = [*self.sources, self.cache, self.data, self.to, self.alerts]
         if retrain := self.retrain:
             paths += [retrain.data, retrain.val, retrain.labels, retrain.promote_on]
         return [path for path in paths if path]

@@ -56,17 +56,16 @@ class Night:
         self._folder, self._date, self._may_replace = folder, night, may_replace
         self._read = ReadOptions.parse(
             config.columns, config.shape, config.backbone, config.max_rejects, config.timezone
-        )
+        ).for_videos(config.window, config.stride, config.fps)
         self._dtype = torch_dtype(config.dtype)
         self._sources = [self._at(path) for path in config.sources]
         self._cache = self._at_if_given(config.cache)
         self._retrain = config.retrain if night >= today() else None
-        partition = f"date={night}"
-        to = self._at(config.to)
         options = ScoreOptions(config.precision, config.keep, config.summary, self._read)
         self.request = scoring.ScoreRequest(
             data=self._at(config.data or config.cache or ""),
-            out=to if to.name == partition else to / partition,
+            out=self._partition_of(config.to),
+            alerts=self._partition_of(config.alerts) if config.alerts else None,
             options=options,
             workers=Workers.parse(config.workers),
             on_drift=config.on_drift,
@@ -76,6 +75,10 @@ class Night:
 
     def _at(self, path: str) -> Location:
         return Location.of(path.replace(DATE_FIELD, self._date.isoformat()), self._folder)
+
+    def _partition_of(self, path: str) -> Location:
+        place, partition = self._at(path), f"date={self._date}"
+        return place if place.name == partition else place / partition
 
     def _at_if_given(self, path: str | None) -> Location | None:
         return self._at(path) if path else None
@@ -166,7 +169,7 @@ class Night:
         if exists_yet(self.request.data):
             data = discover([self.request.data])
             if champion:
-                scoring.check_data(session.registry.download(champion), data, self.request.options, config.keep)
+                scoring.check_request(session.registry.download(champion), data, self.request)
 
     def check_retraining(self, filled_tonight: list[Location]) -> None:
         if not (request := self._train_request()) or not self._retrain:
@@ -232,7 +235,7 @@ class Night:
         return None
 
     def run_scoring(self) -> ScoreResult:
-        sequence = output.sequence_number(self.session.workspace, self.request.out)
+        sequence = output.sequence_number(self.session.workspace, self.request.out, self.request.alerts)
         champion = self._champion()
         self._require_replaceable(champion)
         before_replacing = partial(self._before_replacing, champion)
@@ -252,7 +255,7 @@ class Night:
             raise _Withdrawn
         if earlier and self._must_keep(earlier, champion):
             kept = self._records / f"replaced-{earlier.model_name}-v{earlier.model_version}-{earlier.data:.8}.parquet"
-            with output.scores_file(self.request.out).local_copy() as original, kept.staged() as copy:
+            with output.SCORES.file_in(self.request.out).local_copy() as original, kept.staged() as copy:
                 shutil.copyfile(original, copy)
 
     def _must_keep(self, earlier: Provenance, champion: Version) -> bool:

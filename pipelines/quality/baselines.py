@@ -55,14 +55,19 @@ def compare(
         linear = figures_of_chances(spec, torch.tensor(linear_logits).softmax(1).numpy(), targets)
     beats_linear = _beats(ours, linear) if linear else None
     beats_constant = bool(_beats(ours, constant)) and _ranks_above_chance(score, positive, groups)
+    positions, verdict = spec.labels.positions(targets), _in_words(ours, beats_linear, beats_constant)
+    position = None if positions is None else ranking_figures(positions, positive)
+    if position and _beats(ours, position) is False:
+        verdict += " Position in the video alone ranks these rows as well or better."
     return Baselines(
         rows=len(score),
         model=ours,
         linear=linear,
+        position=position,
         constant=constant,
         beats_linear=beats_linear,
         beats_constant=beats_constant,
-        verdict=_in_words(ours, beats_linear, beats_constant),
+        verdict=verdict,
     )
 
 

@@ -43,12 +43,21 @@ class Baselines(Result):
     rows: int
     model: Figures
     linear: Figures | None
+    position: Figures | None = None  # how far into its video a clip is
     constant: Figures
     beats_linear: bool | None
     beats_constant: bool
     verdict: str
 
+    def contenders(self) -> dict[str, Figures]:
+        every = {
+            "this model": self.model,
+            "linear model": self.linear,
+            "position in the video": self.position,
+            "constant": self.constant,
+        }
+        return {name: figures for name, figures in every.items() if figures}
+
     def blocks(self) -> list[Block]:
-        contenders = {"this model": self.model, "linear model": self.linear, "constant": self.constant}
-        rows = [[name, one.auroc, one.average_precision, one.log_loss] for name, one in contenders.items() if one]
+        rows = [[name, one.auroc, one.average_precision, one.log_loss] for name, one in self.contenders().items()]
         return [Table([f"on {self.rows:,} rows", "AUROC", "average precision", "log loss"], rows), self.verdict]

@@ -10,11 +10,12 @@ from heads.compute.precision import Compute
 from heads.decoding import rejected_rows
 from heads.rows import Array, Problems, Rows
 from heads.rows.sequences import tensor_to_lists
+from heads.rows.windows import FRAME, FRAME_INDEX
 from heads.scorer import OVERFLOW, Scorer
 from pipelines.drift.feature_stats import feature_stats, stats_table
 from pipelines.keys.row_keys import group_hashes
 from pipelines.quality.linear import LinearModel
-from pipelines.scoring.score_file import GROUP, INPUT, LINEAR, OUTPUT, SIGNATURE, ShardScores, prefixed
+from pipelines.scoring.score_file import GROUP, INPUT, LINEAR, OUTPUT, PLACE, SIGNATURE, TIME, ShardScores, prefixed
 
 NO_ROWS = pa.table({})
 FINGERPRINT, FINGERPRINTED_VALUES = "fingerprint", 16
@@ -37,19 +38,28 @@ class BatchScorer:
         spec, table, features, inputs = self._spec, batch.table, batch.features, batch.inputs
         outputs, finite = self._scorer.score(batch)
         stats = stats_table(feature_stats(spec, features, inputs))
-        wanted = (*spec.columns.key(table.column_names), *self._keep)
+        place = self._place(rows)
+        wanted = (*spec.columns.key(table.column_names), *self._keep, spec.columns.group if place else None)
         kept = table.select([name for name in table.column_names if name in wanted])
-        scored = pa.table(prefixed(INPUT, kept) | prefixed(OUTPUT, outputs) | prefixed(SIGNATURE, stats))
+        sections = prefixed(INPUT, kept) | prefixed(PLACE, pa.table(place)) | prefixed(OUTPUT, outputs)
+        scored = pa.table(sections | prefixed(SIGNATURE, stats))
         if self._linear:
             logits = self._linear.logits(spec.inputs.mean_vector(features, inputs)).numpy(force=True)
             scored = scored.append_column(LINEAR, [tensor_to_lists(logits)])
         scored = scored.append_column(GROUP, [group_hashes(spec, table)])
-        scored = scored.append_column(FINGERPRINT, [_fingerprints(features)])
+        scored = scored.append_column(FINGERPRINT, [_fingerprints(features, inputs.get(FRAME_INDEX))])
         if finite.all():
             return ShardScores(scored, NO_ROWS)
         problems = Problems(len(table))
         problems.add(~finite, OVERFLOW)
         return ShardScores(scored.filter(finite), rejected_rows(spec, table, problems))
+
+    def _place(self, rows: Rows) -> dict[str, pa.Array]:
+        columns = self._spec.columns
+        if not columns.timeline or not {columns.group, columns.timeline.time} <= set(rows.table.column_names):
+            return {}
+        place = {FRAME: rows.table[FRAME]} if rows.windows else {}
+        return place | {TIME: pa.array(self._spec.inputs.times(rows.table), from_pandas=True)}
 
     def with_content(self, scores: ShardScores) -> ShardScores:
         """A whole shard's scores as they are saved: the rows' fingerprints give way to one digest of them all."""
@@ -62,8 +72,10 @@ class BatchScorer:
         return replace(scores, scored=scored, content=checksum(b"".join(some.tobytes() for some in values)))
 
 
-def _fingerprints(features: torch.Tensor) -> Array:
+def _fingerprints(features: torch.Tensor, frame_index: torch.Tensor | None) -> Array:
     """For each row, a number made from the exact bits of a few of its values. Padding is zero, and adds nothing."""
     step = max(1, features.shape[-1] // FINGERPRINTED_VALUES)
-    bits = features[..., ::step].float().contiguous().view(torch.int32).flatten(1)
-    return bits.sum(1, dtype=torch.int64).numpy(force=True)
+    bits = features[..., ::step].float().contiguous().view(torch.int32)
+    if frame_index is not None:
+        bits = bits[frame_index]
+    return bits.flatten(1).sum(1, dtype=torch.int64).numpy(force=True)

@@ -41,6 +41,7 @@ class ScoreRequest:
     workers: Workers | None = None
     on_drift: Literal["warn", "block"] = "warn"
     accept_drift: bool = False
+    alerts: Location | None = None
     use: str = "score"  # saved scores of one use never evict those of another
     rejects_folder: Location | None = None  # to keep the rejected rows in, for good
     before_replacing: Callable[[Provenance | None], None] = lambda earlier: None
@@ -54,27 +55,45 @@ class _Outcome:
 
 
 def check_places(session: Session, request: ScoreRequest) -> None:
-    session.require_lasting(request.out, "output")
-    for other in (request.data, session.workspace.root):
-        if request.out.contains(other) or (other == request.data and other.contains(request.out)):
-            raise UsageError(f"The output {request.out} overlaps {other}.", "Publish to a folder of its own.")
-    request.out.require_writable()
-    output.published_by(request.out)
+    places = {output.SCORES: request.out} | ({output.ALERTS: request.alerts} if request.alerts else {})
+    for kind, out in places.items():
+        session.require_lasting(out, "output")
+        for other in (request.data, session.workspace.root):
+            if out.contains(other) or (other == request.data and other.contains(out)):
+                raise UsageError(f"The output {out} overlaps {other}.", "Publish to a folder of its own.")
+        out.require_writable()
+        output.published_by(out, kind)
+    if request.alerts and (request.alerts.contains(request.out) or request.out.contains(request.alerts)):
+        raise UsageError(f"The alerts' place {request.alerts} overlaps the scores'.", "Give each a folder of its own.")
 
 
-def check_data(bundle: Bundle, data: Data, options: ScoreOptions, wanted: tuple[str, ...]) -> None:
-    """Refuse data that the model can't score, or that lacks a `wanted` column."""
+def check_request(bundle: Bundle, data: Data, request: ScoreRequest) -> None:
+    spec = check_data(bundle, data, request.options, request.options.keep)
+    if not request.alerts:
+        return
+    if not (spec.columns.timeline and spec.columns.group):
+        raise UsageError(f"The {spec.kind} head has no alerts.", "Leave them out: its bands are in the scores.")
+    if not spec.windowing:
+        _require_columns(spec, data, request.options.read, {spec.columns.group, spec.columns.timeline.time})
+
+
+def check_data(bundle: Bundle, data: Data, options: ScoreOptions, wanted: tuple[str, ...]) -> HeadSpec:
+    """Refuse data that the model can't score, or that lacks a `wanted` column. Returns the spec as fitted to it."""
     spec = bundle.model.spec
-    require_backbone(data, fit_to_data(spec, data, options.read)[1], bundle.model.backbone)
+    if spec.windowing:  # a cache may have any stride
+        spec = spec.updated(stride=None)
+    spec, backbone = fit_to_data(spec, data, options.read)
+    require_backbone(data, backbone, bundle.model.backbone)
     if options.summary and not spec.task.summary_output:
         raise UsageError(f"The {spec.kind} head has no summary.", "Leave out --summary.")
     _require_columns(spec, data, options.read, set(wanted))
+    return spec
 
 
 def _require_columns(spec: HeadSpec, data: Data, read: ReadOptions, wanted: set[str]) -> None:
     """In any file. The newest are the likeliest to have a column that was added."""
     columns, found = spec.columns, set[str]()
-    missing = wanted - {columns.id}
+    missing = wanted - {columns.id, columns.group if spec.windowing else None}  # a file's name may give them
     for shard in reversed(data.shards):
         if not missing:
             return
@@ -89,9 +108,9 @@ def score(session: Session, version: Version, request: ScoreRequest, sequence: i
     """`sequence` orders runs that overlap. It is best taken before the model is chosen."""
     started, options = time.monotonic(), request.options
     check_places(session, request)
-    sequence = sequence or output.sequence_number(session.workspace, request.out)
+    sequence = sequence or output.sequence_number(session.workspace, request.out, request.alerts)
     data, bundle = discover([request.data]), session.registry.download(version)
-    check_data(bundle, data, options, options.keep)
+    check_request(bundle, data, request)
     identity = digest(data.digest, bundle.digest, options.read.settings())
     rejected_file = session.workspace.rejected(identity, request.rejects_folder, "score")
     provenance = Provenance(version.name, version.number, data.digest, sequence)
@@ -114,7 +133,9 @@ def score(session: Session, version: Version, request: ScoreRequest, sequence: i
         model_name=version.name,
         model_version=version.number,
         run_id=run.id,
-        scores=str(output.scores_file(request.out)),
+        scores=str(output.SCORES.file_in(request.out)),
+        alerts=str(output.ALERTS.file_in(request.alerts)) if request.alerts else None,
+        alert_count=outcome.written.alerts,
         rejected=str(rejected_file),
         rows_in=saved.rows_in,
         rows_scored=saved.scored_now,
@@ -157,14 +178,16 @@ def _publish(
     check = DriftCheck({shard: summary.scored for shard, summary in saved.shards.items()}, deliveries)
     published = True
     try:
-        with output.replacing(session.workspace, request.out, provenance.started, request.before_replacing) as staged:
+        with output.replacing(
+            session.workspace, request.out, request.alerts, provenance.started, request.before_replacing
+        ) as staged:
             written = publishing.write_scores(staged, bundle.model.spec, provenance, saved, request.options.keep, check)
             drift = check.verdict(bundle.reference, request.accept_drift)
             run.log_tags({"riskheads.drift": drift.status})
             run.log_metrics(
                 {f"drift.{name}": measure.distance for name, measure in drift.measures.items()}
                 | {f"band.{name}": count for name, count in written.bands.items()}
-                | {"rows_repeated": written.repeats}
+                | {"rows_repeated": written.repeats, "alerts": written.alerts}
             )
             _react_to_drift(drift, check, request, f"{provenance.model_name}/{provenance.model_version}")
     except output.Superseded:

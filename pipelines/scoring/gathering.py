@@ -9,6 +9,7 @@ import torch
 
 from heads.compute.precision import Compute
 from heads.rows import Rows
+from heads.rows.windows import Windows
 from pipelines.storage.shard import Shard
 
 GPU_BATCH_BYTES = 160 << 20
@@ -16,13 +17,14 @@ GPU_BATCH_BYTES = 160 << 20
 
 def row_type(rows: Rows) -> Hashable:
     """Equal for batches that can be joined."""
-    return rows.table.schema, rows.features.dtype, rows.features.shape[1:]
+    return rows.table.schema, rows.features.dtype, rows.features.shape[1:], rows.windows and rows.windows.length
 
 
 def joined(alike: Sequence[Rows]) -> Rows:
     """Their accepted rows."""
     table = pa.concat_tables(rows.table for rows in alike).combine_chunks()
-    return Rows(table, torch.cat([rows.features for rows in alike]))
+    windows = Windows.joined([rows.windows for rows in alike if rows.windows]) if alike[0].windows else None
+    return Rows(table, torch.cat([rows.features for rows in alike]), windows=windows)
 
 
 def gathered(batches: Iterable[tuple[Shard, Rows]], compute: Compute) -> Iterator[tuple[Shard, Rows]]:
@@ -33,8 +35,15 @@ def gathered(batches: Iterable[tuple[Shard, Rows]], compute: Compute) -> Iterato
             if rows.rejected:
                 yield shard, Rows(rows.table[:0], rows.features[:0], rows.rejected)
             waiting.append(replace(rows, features=compute.upload(rows.features)))
-            if sum(some.features.nbytes for some in waiting) >= GPU_BATCH_BYTES:
+            if sum(map(_bytes_as_clips, waiting)) >= GPU_BATCH_BYTES:
                 yield shard, joined(waiting)
                 waiting = []
         if waiting:
             yield shard, joined(waiting)
+
+
+def _bytes_as_clips(rows: Rows) -> int:
+    """Windows share their frames, but not the work on them."""
+    if not rows.windows:
+        return rows.features.nbytes
+    return len(rows.table) * rows.windows.length * rows.features[:1].nbytes

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow.parquet as pq
 
@@ -15,73 +16,103 @@ from pipelines.storage.shard import read_errors
 from pipelines.storage.workspace import Workspace
 
 FORMAT_VERSION = 1
-FILE_NAME = "scores.parquet"
-FOOTER_KEY = "riskheads.scores"
+MODEL_COLUMNS = ("model_name", "model_version")
+
+
+class Kind(NamedTuple):
+    """Of published file."""
+
+    name: str
+    option: str  # that says where it goes
+
+    @property
+    def footer_key(self) -> str:
+        return f"riskheads.{self.name}"
+
+    def file_in(self, out: Location) -> Location:
+        inside = out / f"{self.name}.parquet"
+        return out if out.name.lower().endswith(".parquet") and not inside.exists() else inside
+
+
+SCORES, ALERTS = Kind("scores", "--to"), Kind("alerts", "--alerts")
+
+
+class Staged(NamedTuple):
+    scores: Path
+    alerts: Path | None
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """What a scores file says of itself."""
+    """What a published file says of itself."""
 
     model_name: str
     model_version: int
     data: str  # a digest
     started: int = 0  # the run's sequence number
 
-    def footer(self) -> dict[str, bytes]:
-        return {FOOTER_KEY: encode_record(asdict(self), FORMAT_VERSION)}
+    def footer(self, kind: Kind) -> dict[str, bytes]:
+        return {kind.footer_key: encode_record(asdict(self), FORMAT_VERSION)}
 
 
 class Superseded(Exception):
     """A run that started later has published already."""
 
 
-def scores_file(out: Location) -> Location:
-    return out if out.name.lower().endswith(".parquet") and not (out / FILE_NAME).exists() else out / FILE_NAME
-
-
-def published_by(out: Location) -> Provenance | None:
-    """Which model's scores are at `out`, if any are. Refuses a place that holds somebody else's files."""
-    file = scores_file(out)
-    remedy = "Published scores get a place of their own, and we replace no file but ours. Choose another --to"
+def published_by(out: Location, kind: Kind = SCORES) -> Provenance | None:
+    """Which model's result is at `out`, if any is. Refuses a place that holds somebody else's files."""
+    file, what = kind.file_in(out), kind.name
+    remedy = f"Published {what} get a place of their own, and we replace no file but ours. Choose another {kind.option}"
     if file != out:
         if out.info().is_file or out.name.lower().endswith((".csv", ".tsv", ".json", ".jsonl", ".xlsx")):
-            raise UsageError(f"Scores are Parquet, and can't go in {out}.", "Give --to a folder or a .parquet file.")
+            raise UsageError(
+                f"{what.title()} are Parquet, and can't go in {out}.",
+                f"Give {kind.option} a folder or a .parquet file.",
+            )
         inside = (entry.base_name for entry in out.entries())
-        if strays := [name for name in inside if name != FILE_NAME and name[0] != "."]:
+        if strays := [name for name in inside if name != file.name and name[0] != "."]:
             raise UsageError(f"{out} holds {strays[0]}, which riskheads did not write.", f"{remedy}.")
     if not file.exists():
         return None
     try:
         with read_errors(file, KeyError, TypeError, ValueError), file.open() as content:
-            stored = decode_record(pq.read_metadata(content).metadata[FOOTER_KEY.encode()], FORMAT_VERSION)
+            stored = decode_record(pq.read_metadata(content).metadata[kind.footer_key.encode()], FORMAT_VERSION)
             return Provenance(stored["model_name"], stored["model_version"], stored["data"], stored.get("started", 0))
     except DataError as error:
         raise UsageError(
-            f"{file} is not a scores file that riskheads wrote, or is damaged.", f"{remedy}, or delete that file."
+            f"{file} is not a file of {what} that riskheads wrote, or is damaged.", f"{remedy}, or delete that file."
         ) from error
 
 
-def sequence_number(workspace: Workspace, out: Location) -> int:
-    """For a run that starts now: after every run of this workspace, and after the one that published at `out`."""
-    earlier = published_by(out)
-    return workspace.next_sequence_number(after=earlier.started if earlier else 0)
+def _last_start(out: Location, alerts: Location | None) -> int:
+    earlier = (published_by(out), alerts and published_by(alerts, ALERTS))
+    return max((one.started for one in earlier if one), default=0)
+
+
+def sequence_number(workspace: Workspace, out: Location, alerts: Location | None = None) -> int:
+    """For a run that starts now: after every run of this workspace, and after those that published in its places."""
+    return workspace.next_sequence_number(after=_last_start(out, alerts))
 
 
 @contextmanager
 def replacing(
-    workspace: Workspace, out: Location, started: int, before: Callable[[Provenance | None], None]
-) -> Iterator[Path]:
-    """A file to fill, which then replaces the scores at `out` in one step. `before` sees what it replaces."""
-    file = scores_file(out)
-    with ExitStack() as turn, file.staged(workspace.scratch) as staged:
-        yield staged
+    workspace: Workspace,
+    out: Location,
+    alerts: Location | None,
+    started: int,
+    before: Callable[[Provenance | None], None],
+) -> Iterator[Staged]:
+    """Files to fill. Each then replaces its earlier self in one step, the alerts first. `before` sees the scores'."""
+    scores_file, alerts_file = SCORES.file_in(out), alerts and ALERTS.file_in(alerts)
+    with ExitStack() as turn, ExitStack() as files:
+        staged = files.enter_context(scores_file.staged(workspace.scratch))
+        yield Staged(staged, files.enter_context(alerts_file.staged(workspace.scratch)) if alerts_file else None)
         turn.enter_context(exclusive(workspace.publishing_lock))
-        earlier = published_by(out)
-        if earlier and earlier.started > started:
+        if _last_start(out, alerts) > started:
             raise Superseded
-        before(earlier)
-    _clear_leftovers(file)
+        before(published_by(out))
+    for file in filter(None, (scores_file, alerts_file)):
+        _clear_leftovers(file)
 
 
 def _clear_leftovers(file: Location) -> None:

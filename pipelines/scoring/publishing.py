@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from heads.rows import ColumnError
 from heads.rows.sequences import column_of, value_counts
+from heads.rows.windows import FRAME
 from heads.spec import BAND, HeadSpec
 from pipelines.base.errors import DataError, RiskheadsError
 from pipelines.drift import sample
@@ -19,45 +20,55 @@ from pipelines.features.specs import column_errors
 from pipelines.keys.dates import days
 from pipelines.keys.ids import as_text
 from pipelines.keys.repeats import count_repeats, key_hashes
-from pipelines.scoring.output import Provenance
-from pipelines.scoring.score_file import GROUP, INPUT, OUTPUT, SIGNATURE, section
+from pipelines.scoring.alerts import AlertCollector
+from pipelines.scoring.output import ALERTS, MODEL_COLUMNS, SCORES, Provenance, Staged
+from pipelines.scoring.score_file import GROUP, INPUT, OUTPUT, PLACE, SIGNATURE, TIME, section
 from pipelines.scoring.store import SavedScores
 from pipelines.storage.location import Location
 
 ROW_GROUP_BYTES = 32 << 20
-MODEL_COLUMNS = ("model_name", "model_version")
 
 
 @dataclass(frozen=True)
 class Written:
     repeats: int
     bands: dict[str, int]
+    alerts: int | None
 
 
 def write_scores(
-    path: Path, spec: HeadSpec, provenance: Provenance, saved: SavedScores, keep: tuple[str, ...], drift: DriftCheck
+    staged: Staged, spec: HeadSpec, provenance: Provenance, saved: SavedScores, keep: tuple[str, ...], drift: DriftCheck
 ) -> Written:
     """Also shows the rows to `drift`, so that the saved scores are read once."""
+    path, alerts = staged.scores, AlertCollector(spec) if staged.alerts else None
     common = _common_schema(spec, saved)
     no_rows = pa.Table.from_batches([], common)
     keys = spec.columns.key(section(INPUT, no_rows).column_names)
-    schema = _published(no_rows, keys, provenance, keep).schema
+    schema = _published(spec, no_rows, keys, provenance, keep).schema
     hashes, bands, start = [], Counter[str](), 0
     with pq.ParquetWriter(path, schema, use_dictionary=[BAND, *MODEL_COLUMNS], write_page_checksum=True) as writer:
         for table in _row_groups(saved, common):
-            rows = _published(table, keys, provenance, keep)
+            rows = _published(spec, table, keys, provenance, keep)
             writer.write_table(rows)
             hashes.append(key_hashes(spec, rows.select(keys)))
             bands.update(value_counts(rows[BAND]))
             drift.draw(_drift_measures(spec, table), start)
             start += len(table)
-        writer.add_key_value_metadata(provenance.footer())
+            if alerts:
+                alerts.add(rows)
+        writer.add_key_value_metadata(provenance.footer(SCORES))
     if (written := pq.read_metadata(path).num_rows) != saved.scored:
         raise RiskheadsError(
             f"{written:,} rows were staged, but {saved.scored:,} were scored; nothing was published.",
             "Run again with --rescore.",
         )
-    return Written(count_repeats(np.concatenate(hashes)), bands)
+    alert_count = _write_alerts(staged.alerts, alerts.table(), provenance) if alerts and staged.alerts else None
+    return Written(count_repeats(np.concatenate(hashes)), bands, alert_count)
+
+
+def _write_alerts(path: Path, alerts: pa.Table, provenance: Provenance) -> int:
+    pq.write_table(alerts.replace_schema_metadata(provenance.footer(ALERTS)), path, write_page_checksum=True)
+    return len(alerts)
 
 
 def _drift_measures(spec: HeadSpec, table: pa.Table) -> pa.Table:
@@ -129,9 +140,15 @@ def _row_groups(saved: SavedScores, common: pa.Schema) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
-def _published(table: pa.Table, keys: list[str], provenance: Provenance, keep: tuple[str, ...]) -> pa.Table:
-    inputs, outputs = section(INPUT, table), section(OUTPUT, table)
-    columns = {name: inputs[name] for name in keys} | {name: outputs[name] for name in outputs.column_names}
+def _published(
+    spec: HeadSpec, table: pa.Table, keys: list[str], provenance: Provenance, keep: tuple[str, ...]
+) -> pa.Table:
+    inputs, place, outputs = section(INPUT, table), section(PLACE, table), section(OUTPUT, table)
+    if place.num_columns and spec.columns.group:
+        keys = [*keys, spec.columns.group]
+    columns = {name: inputs[name] for name in keys}
+    columns |= {name: place[name] for name in (FRAME, TIME) if name in place.column_names}
+    columns |= {name: outputs[name] for name in outputs.column_names}
     columns |= {name: pa.repeat(getattr(provenance, name), len(table)) for name in MODEL_COLUMNS}
     for name in keep:
         if name not in keys and name in inputs.column_names:

@@ -8,6 +8,8 @@ from pipelines.drift.results import Drift
 class ScoreResult(ModelResult):
     run_id: str
     scores: str
+    alerts: str | None
+    alert_count: int | None
     rejected: str
     rows_in: int
     rows_scored: int

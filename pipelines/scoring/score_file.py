@@ -21,6 +21,7 @@ FORMAT_VERSION = 2
 LENGTH_BYTES = 8
 # Prefixes keep users' columns, such as a label named `danger`, apart from ours.
 INPUT, OUTPUT, SIGNATURE = "input:", "output:", "signature:"
+PLACE, TIME = "place:", "time"  # where in its video a row is: its time, and a window's frame
 LINEAR = "linear"  # the baseline's logit for each class, when evaluating
 GROUP = "group"  # the row's video or customer, hashed
 

@@ -155,7 +155,8 @@ class SavedScores:
     def _require_whole(self, shard: Shard) -> None:
         if not (summary := self._summaries.get(self._keys[shard])):
             raise self._not_saved(shard)
-        if shard.rows and summary.scored + summary.rejected != shard.rows.stop - shard.rows.start:
+        expected = shard.rows if self._scorer.gives_its_own_rows(shard) else None
+        if expected and summary.scored + summary.rejected != expected.stop - expected.start:
             raise DataError(
                 f"{shard.file} does not have the rows that were recorded for it.",
                 "Import its sources into a new cache.",

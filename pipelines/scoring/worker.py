@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import torch
@@ -42,9 +42,11 @@ class ScoreOptions:
 class ShardScorer:
     def __init__(self, model: Model, model_digest: str, options: ScoreOptions, folder: Location) -> None:
         self._model, self._options, self._folder = model, options, folder
-        self._reader = Reader(model.spec, options.read, options.keep)
+        self._reader = Reader(options.read.applied_to(model.spec), options.read, options.keep)
         settings = (options.precision, sorted(options.keep), options.summary, options.read.settings())
         self._recipe = digest(score_file.FORMAT_VERSION, model_digest, settings)
+        if model.spec.columns.timeline:
+            self._recipe = digest(self._recipe, str(self._reader.spec.windowing))
         if options.linear:
             self._recipe = digest(self._recipe, checksum(options.linear.weight.numpy().tobytes()))
         self._scorer: BatchScorer | None = None
@@ -52,6 +54,10 @@ class ShardScorer:
     def key(self, shard: Shard) -> str:
         """Equal for two shards just when their scores are."""
         return digest(self._recipe, shard.identity)
+
+    def gives_its_own_rows(self, shard: Shard) -> bool:
+        """Videos give more."""
+        return shard.cached or not self._reader.spec.windowing
 
     def file_name(self, shards: list[Shard]) -> str:
         return f"{digest(list(map(self.key, shards)))}.scores"
@@ -115,7 +121,7 @@ class ShardScorer:
             rows, more = next(batches, None), next(batches, None)
         if not rows or more or rows.rejected or not 0 < rows.features.nbytes <= 2 * SMALL_BYTES:
             return None
-        return Rows(rows.table, rows.features.clone())  # a view would keep its whole row group in memory
+        return replace(rows, features=rows.features.clone())  # a view would keep its whole row group in memory
 
 
 def _joined(pieces: list[ShardScores]) -> ShardScores:

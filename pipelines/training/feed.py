@@ -11,7 +11,7 @@ from torch import Tensor
 
 from heads.compute.precision import Compute
 from heads.rows import Array
-from heads.rows.ragged import is_uniform, runs_of_like_length, starts_of
+from heads.rows.ragged import is_uniform, runs_of_like_length
 from heads.rows.targets import Targets
 from heads.spec import HeadSpec
 from pipelines.features.reader import as_vectors
@@ -32,6 +32,7 @@ class Split:
     row_group_of: Array
     row_in_group: Array
     lengths: Array  # how many vectors each row has
+    window_ends: Array  # where a window stops among the frames of its row group; 0 for any other row
     targets: Targets
     classes: Array
     counts: Array  # [N, terms]: what each row adds to the loss's denominators
@@ -39,6 +40,13 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.row_group_of)
+
+    def new_vectors(self, rows: Array | slice = slice(None)) -> Array:
+        """How many to load for each of some ascending rows. A window finds the rest with the one before."""
+        ends, lengths = self.window_ends[rows], self.lengths[rows]
+        gaps = np.diff(ends, prepend=0)
+        follows = (np.diff(self.row_group_of[rows], prepend=-1) == 0) & (gaps > 0)
+        return np.where(ends > 0, np.minimum(lengths, np.where(follows, gaps, ends)), lengths)
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ class Loaded:
     """The features of some rows, end to end."""
 
     rows: Array  # sorted
-    starts: Array
+    starts: Array  # a window at the start of its video begins among other frames, which its mask hides
     vectors: Tensor
 
 
@@ -105,7 +113,7 @@ class Chunk:
         lengths = split.lengths[rows]
         # A short row is padded with its last vector, which the head ignores as it does any padding.
         places = self._starts[step, lanes][:, None] + np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        features = self._vectors.index_select(0, self._upload(places.ravel()))
+        features = self._vectors.index_select(0, self._upload(places.ravel().clip(min=0)))
         if self._feed.rows_are_sequences:
             features = features.view(*places.shape, -1)
         targets = {name: self._upload(values) for name, values in split.targets.take(rows).as_batch().items()}
@@ -159,7 +167,7 @@ class Feed:
 
     def _allocate(self, needs: list[Array]) -> Tensor:
         """Room for the largest of these sets of rows."""
-        count = max((int(self.split.lengths[rows].sum()) for rows in needs), default=0)
+        count = max((int(self.split.new_vectors(rows).sum()) for rows in needs), default=0)
         dtype = self.compute.dtype
         if self.compute.device.type != "cpu" or not count:
             return torch.empty((count, self._width), dtype=dtype, device=self.compute.device)
@@ -167,16 +175,17 @@ class Feed:
         return torch.from_numpy(np.empty((count, self._width * dtype.itemsize), np.uint8)).view(dtype)
 
     def _laid_out(self, rows: Array, vectors: Tensor) -> Loaded:
-        return Loaded(rows, starts_of(self.split.lengths[rows]), vectors)
+        return Loaded(rows, self.split.new_vectors(rows).cumsum() - self.split.lengths[rows], vectors)
 
     def _add_destinations(self, destinations: Destinations, loaded: Loaded) -> Destinations:
         split = self.split
         groups, firsts = np.unique(split.row_group_of[loaded.rows], return_index=True)
-        rows_by_group = np.split(loaded.rows, firsts[1:])
-        for group, start, rows in zip(groups, loaded.starts[firsts], rows_by_group, strict=True):
-            lengths = split.lengths[rows]
+        rows_by_group, start = np.split(loaded.rows, firsts[1:]), 0
+        for group, rows in zip(groups, rows_by_group, strict=True):
+            lengths = split.new_vectors(rows)
             destination = _Destination(split.row_in_group[rows], lengths, loaded.vectors[start : start + lengths.sum()])
             destinations.setdefault(split.row_groups[group], []).append(destination)
+            start += lengths.sum()
         return destinations
 
     def _fill(self, loads: list[Destinations]) -> Iterator[int]:

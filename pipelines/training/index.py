@@ -50,6 +50,7 @@ class _Slice:
     origin: str
     group: RowGroup
     positions: Array
+    window_ends: Array
     table: pa.Table
     rejected: pa.Table | None
     inputs_given: Mapping[str, bool]
@@ -63,6 +64,7 @@ class Index:
     row_group_of: Array
     row_in_group: Array
     lengths: Array
+    window_ends: Array
     labelled: Labelled
     summaries: list[RowSummary]
     digest: str  # of the labelled rows alone
@@ -76,6 +78,7 @@ class Index:
             row_group_of=self.row_group_of[rows],
             row_in_group=self.row_in_group[rows],
             lengths=self.lengths[rows],
+            window_ends=self.window_ends[rows],
             targets=targets,
             classes=spec.labels.class_of(targets),
             counts=spec.task.loss_counts(targets),
@@ -124,7 +127,9 @@ def _slices(cached: _CachedShard) -> list[_Slice]:
                 table = table.filter(problems.ok)
             group = RowGroup(shard.file, rows.group, file.encoding)
             positions = rows.positions[problems.ok].astype(np.int32)
-            slices.append(_Slice(cached.source, cached.origin, group, positions, table, rejected, rows.inputs_given))
+            ends = rows.windows.ends[problems.ok].astype(np.int32) if rows.windows else np.zeros_like(positions)
+            source, origin = cached.source, cached.origin
+            slices.append(_Slice(source, origin, group, positions, ends, table, rejected, rows.inputs_given))
     return slices
 
 
@@ -146,6 +151,7 @@ def _index(spec: HeadSpec, slices: list[_Slice], labelled: Labelled) -> Index:
         row_group_of=np.array(group_of_slice, np.int32)[slice_of],
         row_in_group=of_labelled([piece.positions for piece in slices]),
         lengths=of_labelled([spec.inputs.frame_counts(piece.table) for piece in slices]),
+        window_ends=of_labelled([piece.window_ends for piece in slices]),
         labelled=labelled,
         summaries=[spec.inputs.summarise(piece.table, piece.inputs_given) for piece in used],
         digest=_digest(spec, labelled, {piece.origin for piece in used}) if used else "",

@@ -38,5 +38,5 @@ class TrainJob:
 
     @property
     def feature_values(self) -> int:
-        vectors = self.train.lengths.sum() + (0 if self.val is self.train else self.val.lengths.sum())
+        vectors = self.train.new_vectors().sum() + (0 if self.val is self.train else self.val.new_vectors().sum())
         return int(vectors) * (self.spec.width or 0)

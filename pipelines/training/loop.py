@@ -119,7 +119,7 @@ class TrainLoop:
     def _val_chunks(self) -> int:
         if self.state.chunks == 1:
             return 1
-        val_values = int(self.job.val.lengths.sum()) * (self.job.spec.width or 0)
+        val_values = int(self.job.val.new_vectors().sum()) * (self.job.spec.width or 0)
         return math.ceil(self.state.chunks * val_values / self.job.feature_values / VAL_MEMORY_SHARE)
 
     def _hold_what_fits(self) -> None:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from heads.rows import Array
+from heads.rows.ragged import positions
 from heads.rows.sequences import Sequences
 from heads.spec import HeadSpec
 from pipelines.features.reader import as_vectors
@@ -51,9 +52,12 @@ def _choose(split: Split, most: int) -> Array:
 
 def _read(spec: HeadSpec, split: Split, rows: Array) -> list[Sample]:
     group, lengths = split.row_groups[split.row_group_of[rows[0]]], split.lengths[rows]
-    [content] = contents(fetch([RowGroupRead(group, split.row_in_group[rows], lengths)]))
-    pieces = []
-    for run, sequences in Sequences(as_vectors(content, group.encoding), lengths).runs():
+    new = split.new_vectors(rows)
+    [content] = contents(fetch([RowGroupRead(group, split.row_in_group[rows], new)]))
+    vectors, pieces = as_vectors(content, group.encoding), []
+    if group.encoding.window:
+        vectors = vectors[positions(new.cumsum() - lengths, lengths).clip(min=0)]
+    for run, sequences in Sequences(vectors, lengths).runs():
         features = sequences.padded() if spec.columns.rows_have_frames else sequences.values
         inputs = {name: torch.from_numpy(values) for name, values in split.targets.take(rows[run]).as_batch().items()}
         typical, mean = spec.inputs.typical_vector(features, inputs), spec.inputs.mean_vector(features, inputs)

@@ -14,7 +14,7 @@ from heads.rows import Array, Rows
 from heads.rows.ragged import edges_of, is_uniform, real_frames
 from heads.spec import HeadSpec
 from pipelines.features.cache.catalog import Cache
-from pipelines.features.cache.data_file import RAGGED, CacheFileWriter, Encoding, FileFormat
+from pipelines.features.cache.data_file import NEW_FRAMES, RAGGED, CacheFileWriter, Encoding, FileFormat
 from pipelines.features.cache.record import Layout, Record, Source, Span
 from pipelines.features.rejects import to_parquet
 
@@ -68,6 +68,8 @@ class CacheAppender:
         if incidental:
             content.update(to_parquet(small.select(list(incidental))))
         encoding = self._encoding(rows)
+        if rows.windows:
+            small = small.append_column(NEW_FRAMES, [rows.windows.new_frames()])
         table = small.append_column(self._column, _as_column(raw, rows, encoding))
         file = self._file_for(FileFormat(table.schema, encoding, self._layout, dict(rows.inputs_given)))
         span = Span(file.file.name, file.rows, file.rows + len(table))
@@ -78,6 +80,8 @@ class CacheAppender:
         """Once lengths differ, rows go in a ragged file, so that they don't each start a new one."""
         features = rows.features
         encoding = Encoding(self._column, str(features.dtype).removeprefix("torch."), tuple(features.shape[1:]))
+        if rows.windows:
+            return replace(encoding, shape=(RAGGED, features.shape[1]), window=rows.windows.length)
         if rows.lengths is None:
             return encoding
         shape_changed = self._open and self._open.format.encoding.shape != encoding.shape
@@ -102,5 +106,6 @@ def _as_column(raw: Array, rows: Rows, encoding: Encoding) -> pa.Array:
     count = len(rows.table)
     if rows.lengths is None or encoding.shape[0] != RAGGED:
         return pa.Array.from_buffers(pa.binary(len(raw) // count), count, [None, pa.py_buffer(raw)])
-    edges = edges_of(rows.lengths).astype(np.int64) * encoding.vector_bytes
+    lengths = rows.windows.new_frames() if rows.windows else rows.lengths
+    edges = edges_of(lengths).astype(np.int64) * encoding.vector_bytes
     return pa.Array.from_buffers(pa.large_binary(), count, [None, pa.py_buffer(edges), pa.py_buffer(raw)])

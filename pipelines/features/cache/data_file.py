@@ -18,17 +18,19 @@ import xxhash
 from numpy.typing import NDArray
 
 from heads.checksums import checksum
+from heads.rows.windows import MOST_SLOTS
 from pipelines.base.errors import require_known_format
 from pipelines.features.cache.record import DataFile, Layout
 from pipelines.storage.location import Location
 from pipelines.storage.shard import GroupSlice, Shard, overlapping_groups, read_errors
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FOOTER_KEY = "riskheads"
 ROW_GROUP_BYTES = 16 << 20
 PAGE_BYTES = 1 << 20
 ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
 RAGGED = -1
+NEW_FRAMES = "_new_frames"  # a column beside windows: how many frames each one's value has
 TYPICAL_RAGGED_LENGTH = 8
 Bytes = NDArray[np.uint8]
 Counts = NDArray[Any]
@@ -36,11 +38,15 @@ Counts = NDArray[Any]
 
 @dataclass(frozen=True)
 class Encoding:
-    """How to view the bytes of `column` as one row's tensor. `shape` starts with RAGGED if rows differ in length."""
+    """How to view the bytes of `column` as one row's tensor. `shape` starts with RAGGED if rows differ in length.
+
+    With a `window`, a row has only the frames that the row before lacks, and finds the rest there.
+    """
 
     column: str
     dtype: str
     shape: tuple[int, ...]
+    window: int | None = None
 
     @property
     def vector_bytes(self) -> int:
@@ -88,7 +94,7 @@ class _Footer:
     def of(cls, metadata: pq.FileMetaData) -> Self:
         stored = json.loads(metadata.metadata[FOOTER_KEY.encode()])
         return cls(
-            encoding=Encoding(stored["column"], stored["dtype"], tuple(stored["shape"])),
+            encoding=Encoding(stored["column"], stored["dtype"], tuple(stored["shape"]), stored.get("window")),
             inputs_given=stored.get("inputs_given"),
             row_group_hashes=stored["row_group_hashes"],
             digest=stored.get("digest"),
@@ -106,7 +112,7 @@ class CacheFileWriter:
         self.format = file_format
         self.rows = 0
         self.bytes = 0
-        self._column = encoding.column
+        self._column, self._window = encoding.column, encoding.window
         self._digest = xxhash.xxh3_128(json.dumps([file_format.to_json(), str(schema)], sort_keys=True).encode())
         self._waiting: list[pa.Table] = []
         self._bytes_written = 0
@@ -131,13 +137,20 @@ class CacheFileWriter:
         self.rows += len(table)
         self.bytes += pc.sum(pc.binary_length(table[self._column])).as_py()
         self._waiting.append(table)
-        while self.bytes - self._bytes_written >= ROW_GROUP_BYTES:
+        while self._group_is_full():
             self._write_group()
+
+    def _group_is_full(self) -> bool:
+        """A batch of windows stays in one row group, since they lean on each other."""
+        waiting_bytes = self.bytes - self._bytes_written
+        if not self._window:
+            return waiting_bytes >= ROW_GROUP_BYTES
+        return 2 * waiting_bytes >= ROW_GROUP_BYTES or 2 * sum(map(len, self._waiting)) * self._window >= MOST_SLOTS
 
     def _write_group(self) -> None:
         waiting = pa.concat_tables(self._waiting)
         ends = pc.binary_length(waiting[self._column]).to_numpy().cumsum(dtype=np.int64)
-        rows = max(1, int(ends.searchsorted(ROW_GROUP_BYTES, "right")))
+        rows = len(ends) if self._window else max(1, int(ends.searchsorted(ROW_GROUP_BYTES, "right")))
         group = waiting[:rows]
         self._waiting = [waiting[rows:]]
         self._bytes_written += int(ends[rows - 1])
@@ -218,7 +231,8 @@ class CacheFile:
             if shard and shard.fingerprint and not expected:
                 self._require_consistent(shard)
         require_known_format(file, self._footer.format_version, FORMAT_VERSION)
-        self.small_columns = [name for name in self._parquet.schema_arrow.names if name != self.encoding.column]
+        of_features = (self.encoding.column, NEW_FRAMES)
+        self.small_columns = [name for name in self._parquet.schema_arrow.names if name not in of_features]
 
     def _require_consistent(self, shard: Shard) -> None:
         """A footer of version 1 has no checksum, but it says most things twice."""
@@ -262,8 +276,13 @@ class CacheFile:
                 raise ValueError("it has fewer rows than its footer says")
         return table
 
+    def window_ends(self, group: int) -> Counts:
+        """Where each row stops among the frames of a row group."""
+        ends: Counts = self.columns(group, [NEW_FRAMES])[NEW_FRAMES].to_numpy().cumsum()
+        return ends
+
     def features(self, group: int, rows: Counts, lengths: Counts) -> Bytes:
-        """The first `lengths` vectors of the `rows` of a row group, end to end.
+        """The first `lengths` vectors of the `rows` of a row group, end to end. Of windows, the last.
 
         Verified by the footer's hash, in a tenth of the time that page checksums take.
         """
@@ -273,9 +292,10 @@ class CacheFile:
             if _hash(column) != self._footer.row_group_hashes[group]:
                 raise ValueError(f"the features in row group {group} fail their checksum")
             content, edges = _binary_values(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks())
-            starts = edges[rows]
-            stops = starts + lengths * self.encoding.vector_bytes
-            if (stops > edges[rows + 1]).any():
+            sizes = lengths * self.encoding.vector_bytes
+            starts = edges[rows + 1] - sizes if self.encoding.window else edges[rows]
+            stops = starts + sizes
+            if (starts < 0).any() or (stops > edges[rows + 1]).any():
                 raise ValueError(f"the features in row group {group} are shorter than their masks")
         are_adjacent = (starts[1:] == stops[:-1]).all()
         if are_adjacent:
