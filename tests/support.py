@@ -94,6 +94,12 @@ def write_and_interrupt(file):
         raise KeyboardInterrupt
 
 
+def as_clips(rows):
+    if not rows.windows:
+        return rows.features
+    return rows.features.cpu()[rows.windows.index()] * torch.from_numpy(rows.windows.inside())[..., None]
+
+
 def read(head, path, **options):
     """Every accepted row's other columns and features, and every rejected row's reason by id."""
     data, read_options = discover([at(path)]), ReadOptions(**options)
@@ -101,7 +107,7 @@ def read(head, path, **options):
     batches = [rows for shard in data.shards for rows in Reader(spec, read_options).rows(shard)]
     rejected = [row for rows in batches if rows.rejected for row in rows.rejected.to_pylist()]
     table = pa.concat_tables((rows.table for rows in batches), promote_options="permissive")
-    features = [rows.features for rows in batches if len(rows.table)]
+    features = [as_clips(rows) for rows in batches if len(rows.table)]
     features = torch.cat(features) if len({some.shape[1:] for some in features}) == 1 else features
     return table, features, {row[spec.columns.id]: row["reason"] for row in rejected}
 

@@ -40,17 +40,10 @@ class Embed:
     def __call__(self, row):
         video_id, (frames, times) = Path(row["item"]).stem, decode(row["item"])
         features = torch.cat([self.features(some) for some in frames.split(16)])
-        ends = torch.arange(0, len(frames), STRIDE)
-        windows = ends[:, None] + torch.arange(1 - WINDOW, 1)  # negative before the video starts
-        with CacheWriter(self.cache, "danger", source=video_id, backbone=self.backbone, dtype="bf16") as writer:
-            writer.write(
-                clip_id=[f"{video_id}-{end:05d}" for end in ends],
-                video_id=[video_id] * len(ends),
-                belief_content=features[windows.clamp(min=0)],
-                valid_frames=windows >= 0,
-                frame_time=times[windows.clamp(min=0)],
-            )
-        return {"clips": len(ends)}
+        options = {"backbone": self.backbone, "dtype": "bf16", "window": WINDOW, "stride": STRIDE}
+        with CacheWriter(self.cache, "danger", source=video_id, **options) as writer:
+            writer.write(video_id=video_id, belief_content=features, frame_time=times)
+        return {"windows": writer.rows_written}
 
 
 if __name__ == "__main__":
@@ -59,4 +52,4 @@ if __name__ == "__main__":
     gpus = int(ray.cluster_resources().get("GPU", 0))
     workers = ray.data.ActorPoolStrategy(size=gpus or int(ray.cluster_resources()["CPU"]))
     done = videos.map(Embed, fn_constructor_args=(cache, backbone), compute=workers, num_cpus=1, num_gpus=min(gpus, 1))
-    print(sum(row["clips"] for row in done.iter_rows()), "clips are in", cache)
+    print(sum(row["windows"] for row in done.iter_rows()), "windows are in", cache)

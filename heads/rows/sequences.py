@@ -1,5 +1,6 @@
 """Arrow list and tensor columns as torch tensors, with no copy when the rows are regular."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -199,8 +200,9 @@ def to_lists(values: Array, lengths: Array, valid: Array | None = None) -> pa.Ar
 def tensor_to_lists(values: Array) -> pa.Array:
     """[N, ...] as nested lists, which every Parquet reader opens."""
     column = pa.array(values.reshape(-1))
-    for size in reversed(values.shape[1:]):
-        column = pa.ListArray.from_arrays(np.arange(0, len(column) + 1, size, dtype=np.int32), column)
+    for axis in range(values.ndim - 1, 0, -1):
+        edges = np.arange(math.prod(values.shape[:axis]) + 1, dtype=np.int32) * values.shape[axis]
+        column = pa.ListArray.from_arrays(edges, column)
     return column
 
 

@@ -95,8 +95,7 @@ class Videos:
     def windows(self, dtype: torch.dtype | None) -> Iterator[Rows]:
         """A faulty video has all its windows rejected, and an empty one counts as one window."""
         length, stride, lengths = self._windowing.length, self._windowing.stride, self._features.lengths
-        last_valid = by_row(np.maximum, _frame_numbers(lengths) * self._valid[:-1], lengths, 0)
-        counts = last_valid // stride + 1
+        counts = self._window_counts()
         video_of, last_frames = np.repeat(np.arange(len(lengths)), counts), _frame_numbers(counts) * stride
         frames_so_far = np.minimum(last_frames + 1, lengths[video_of])
         every = Windows.ending_at(length, self._starts[video_of] + frames_so_far, frames_so_far - 1)
@@ -107,6 +106,17 @@ class Videos:
             rows = rows[is_seen | ~self._problems.ok[video_of[rows]]]  # a gap in a video is no fault
             if len(rows):
                 yield self._rows(video_of[rows], last_frames[rows], every.take(rows), dtype)
+
+    def _window_counts(self) -> Array:
+        """For each video. Padding at its end gets none."""
+        length, stride, lengths = self._windowing.length, self._windowing.stride, self._features.lengths
+        numbers, valid = _frame_numbers(lengths), self._valid[:-1]
+        last_valid = by_row(np.maximum, numbers * valid, lengths, 0)
+        to_next_end = -numbers % stride
+        is_held = valid & (to_next_end < length) & (numbers + to_next_end <= np.repeat(last_valid, lengths))
+        self._problems.add(~any_by_row(is_held, lengths), "no window has a valid frame")
+        counts: Array = last_valid // stride + 1
+        return counts
 
     def _rows(self, videos: Array, last_frames: Array, windows: Windows, dtype: torch.dtype | None) -> Rows:
         problems = Problems(len(videos))

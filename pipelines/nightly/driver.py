@@ -77,9 +77,10 @@ def nightly(
     accept_drift: bool = False,
 ) -> NightlyResult:
     attempts = [_Attempt(Night(session, model, folder, night, replace, accept_drift)) for model in config.models]
-    outputs = [attempt.night.request.out for attempt in attempts]
+    requests = [attempt.night.request for attempt in attempts]
+    outputs = [place for request in requests for place in (request.out, request.alerts) if place]
     if shared := [out for out in outputs if outputs.count(out) > 1]:
-        raise UsageError(f"Two models publish to {shared[0]}.", "Give each its own `to`.")
+        raise UsageError(f"Two results go to {shared[0]}.", "Give each model its own `to`, and its own `alerts`.")
     tracker = session.tracker  # a dead server fails every model, so it ends the night here
     filled = [cache for attempt in attempts for cache in attempt.night.fills]
     for attempt in attempts:

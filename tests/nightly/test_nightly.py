@@ -81,7 +81,7 @@ def test_another_models_night_takes_replace_and_is_kept(session, night, tmp_path
         ("name: frod", "name: fraud", "Did you mean fraud"),
         ("sorces:", "sources:", "Did you mean models.0.sources"),
         ("epoch: 1", "epochs: 1", "Did you mean models.1.retrain.train.epochs"),
-        ("to: out/dashcam", "to: out/fraud", "Two models publish"),
+        ("to: out/dashcam", "to: out/fraud", "Two results go to"),
     ],
 )
 def test_a_dry_run_finds_mistakes_and_writes_nothing(night, wrong, right, cause):

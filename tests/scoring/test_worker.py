@@ -18,7 +18,8 @@ from pipelines.features.specs import make_spec
 from pipelines.quality.linear import LinearModel
 from pipelines.scoring import gathering, score_file, worker
 from pipelines.scoring.worker import ScoreOptions, ShardScorer
-from tests.support import WIDTH, at, clips, customers, random_weights
+from tests.footage import video
+from tests.support import WIDTH, as_clips, at, clips, customers, random_weights
 
 SMALL = {"danger": {"hidden": 16, "n_hazards": 3, "max_frames": 7}, "probability": {"mlp_hidden": 8}}
 
@@ -37,7 +38,11 @@ def shards_of(tmp_path, monkeypatch):
                 if head == "danger" and first % 60 == 0:
                     rows |= {name: rows[name][:, :5] for name in ("belief_content", "valid_frames", "tta")}
                 writer.write(**rows)
-        return discover([at(tmp_path / "cache")]).shards
+        if head == "danger":
+            with CacheWriter(tmp_path / "windows", head, window=5, stride=2) as writer:
+                for seed in range(20):
+                    writer.write(**video(f"v{seed}", 3 + 2 * seed, seed))
+        return discover([at(tmp_path)]).shards
 
     return make
 
@@ -51,7 +56,7 @@ def test_gathering_keeps_every_row_in_its_order_and_its_shard(shards_of, device)
         accepted = [
             (shard, row, features)
             for shard, rows in batches
-            for row, features in zip(rows.table.to_pylist(), rows.features.tolist(), strict=True)
+            for row, features in zip(rows.table.to_pylist(), as_clips(rows).tolist(), strict=True)
         ]
         return accepted, [(shard, rows.rejected) for shard, rows in batches if rows.rejected]
 
