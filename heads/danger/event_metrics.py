@@ -1,6 +1,7 @@
 """What a fleet would get from the alerts: events caught, how early, and false alerts an hour."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 
 import numpy as np
@@ -76,10 +77,15 @@ class AlertQuality:
         recall = Metric(recall_title, undefined=f"no clip is within {HORIZON_SECONDS:g} s of an event")
         lead_time = Metric(lead_title, undefined="no event was caught")
         if len(lead):
-            recall = Metric(recall_title, resamples.mean(caught, events.a_row), 0.0)
+            rarer = min(self._videos_of(events.a_row[caught]), self._videos_of(events.a_row[~caught]))
+            recall = Metric(recall_title, resamples.mean(caught, events.a_row), 0.0, rests_on=rarer)
         if caught.any():
-            lead_time = Metric(lead_title, resamples.mean(lead[caught], events.a_row[caught]), 0.0)
+            rows = events.a_row[caught]
+            lead_time = Metric(lead_title, resamples.mean(lead[caught], rows), 0.0, rests_on=self._videos_of(rows))
         return {"event_recall": recall, "false_alerts_per_hour": self._false_alert_rate(), "lead_time": lead_time}
+
+    def _videos_of(self, rows: Array) -> int:
+        return len(np.unique(self._videos[rows]))
 
     def _false_alert_rate(self) -> Metric:
         hours = self._calm_hours
@@ -88,7 +94,8 @@ class AlertQuality:
             return Metric("False alerts an hour", undefined=why, higher_is_better=False)
         firsts = self._false_alerts(self._alerting).first
         rates = ratio(self._resamples.total(np.ones(len(firsts)), firsts), self._resamples.total(hours))
-        return Metric(f"False alerts an hour, in {hours.sum():,.2f} calm hours", rates, higher_is_better=False)
+        title = f"False alerts an hour, from {timedelta(seconds=round(hours.sum() * HOUR))} of calm"
+        return Metric(title, rates, higher_is_better=False, rests_on=self._videos_of(firsts))
 
     def curve(self) -> list[Chart]:
         hours, peaks = self._calm_hours.sum(), self._events.highest(self._scores)

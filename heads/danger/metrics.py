@@ -2,6 +2,7 @@
 
 Anticipation is judged only on clips that end before the event, in true seconds, and an alarm must beat
 the threshold strictly, so that neither seeing the crash nor a constant score earns anything.
+The figures at the model's own cut-off are in `event_metrics`.
 """
 
 import numpy as np
@@ -37,13 +38,13 @@ class DangerMetrics(Metrics):
         "clip_error",
         "frame_error",
         "hazard_accuracy",
-        "average_precision_0.5s",
-        "average_precision_1.0s",
-        "average_precision_1.5s",
         "event_recall",
         "false_alerts_per_hour",
         "lead_time",
         "auroc_before_event",
+        "average_precision_0.5s",
+        "average_precision_1.0s",
+        "average_precision_1.5s",
         "recall",
         LEAD_AT_RATE,
     )

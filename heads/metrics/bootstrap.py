@@ -71,6 +71,7 @@ class Metric:
     baseline: Array | float = np.nan
     higher_is_better: bool = True
     undefined: str | None = None
+    rests_on: int | None = None  # how many groups, where that may be far fewer than have either class
 
     @property
     def baseline_draws(self) -> Array:
@@ -80,6 +81,7 @@ class Metric:
         """The figure, its 95% interval (given enough `groups`) and its baseline; or why there is none."""
         if self.undefined:
             return {"title": self.title, "value": None, "undefined": self.undefined}
+        groups = groups if self.rests_on is None else min(groups, self.rests_on)
         low, high = np.nanquantile(self.draws, [0.025, 0.975]) if groups >= MIN_GROUPS else (np.nan, np.nan)
         figures = {"value": self.draws[0], "low": low, "high": high, "baseline": self.baseline_draws[0]}
         return {"title": self.title} | {key: float(x) if np.isfinite(x) else None for key, x in figures.items()}

@@ -110,7 +110,10 @@ class LabelTable:
         """The rows that have an entry here, with its labels, and which rows those are."""
         spec = self._spec
         if self._row_id not in rows.column_names:
-            raise DataError(f"{self.file} labels rows by {self._row_id}, which the data does not have.")
+            raise DataError(
+                f"{self.file} labels rows by {self._row_id}, which the data does not have.",
+                "If each file is a whole video, give --window." if self._row_id == spec.columns.group else "",
+            )
         if spec.columns.date in rows.column_names and spec.columns.date not in self._first_table.column_names:
             raise DataError(
                 f"The data has {spec.columns.date}, but {self.file} does not.",

@@ -49,6 +49,8 @@ def test_every_video_may_have_a_crash(assessed):
     assert figures["lead_time"] == (3 - 1) / 2
     # At 80 and 83 as one, at 88, and at 10. The one at 57 is too soon after its event to be false.
     assert figures["false_alerts_per_hour"] == pytest.approx(3 / calm_seconds * 3600)
+    assert assessment.metrics["false_alerts_per_hour"].title.endswith("from 0:04:03 of calm")
+    assert [assessment.metrics[name].summary(99)["low"] for name in ("event_recall", "lead_time")] == [None, None]
     before = (targets["last_tta"] > 0) & (targets["since_event"] > 5)
     assert figures["auroc_before_event"] == roc_auc_score(targets["last_tta"][before] <= 2, danger[before])
     # Against the calm stretches, whose highest score no event beats.

@@ -65,6 +65,7 @@ def anticipation(score_at, frames=8, start=4.0):
     spec, clip = make_spec("danger", {}), np.array([score_at(seconds) for seconds in last], np.float32)
     table = pa.table({"valid_frames": tensor_to_lists(np.ones(tta.shape, bool)), "tta": tensor_to_lists(tta)})
     scores = pa.table({"danger": clip, "frame_danger": tensor_to_lists(np.repeat(clip[:, None], frames, 1))})
+    scores = scores.append_column("band", [np.where(clip >= 0.5, "alert", "silent")])
     targets = spec.labels.targets(table, Problems(len(table)))
     found = spec.metrics.assess(scores, targets, Resamples(np.arange(len(last)) // len(ends)), MetricOptions())
     return {name: metric.summary(20)["value"] for name, metric in found.metrics.items()}
@@ -73,19 +74,21 @@ def anticipation(score_at, frames=8, start=4.0):
 @pytest.mark.parametrize(("frames", "start"), [(8, 4.0), (30, 4.0), (8, 2.0)])
 def test_lead_time_is_in_true_seconds_whatever_the_length_of_clip_or_video(frames, start):
     found = anticipation(lambda seconds: 0.9 if seconds <= 1.0 else 0.1, frames, start)
-    assert (found["lead_time"], found["recall"]) == (pytest.approx(1.0), 1.0)
+    assert (found["lead_time_at_false_alarm_rate"], found["recall"]) == (pytest.approx(1.0), 1.0)
+    assert (found["lead_time"], found["event_recall"]) == (pytest.approx(1.0), 1.0)
     assert found["average_precision_1.0s"] == 1.0
     assert found["average_precision_1.5s"] < 0.2
 
 
 def test_a_constant_score_earns_no_warning():
     found = anticipation(lambda _: 0.9)
-    assert (found["recall"], found["lead_time"], found["auroc"]) == (0.0, None, 0.5)
+    assert (found["recall"], found["lead_time_at_false_alarm_rate"], found["auroc"]) == (0.0, None, 0.5)
 
 
 def test_seeing_the_crash_is_not_anticipating_it():
     found = anticipation(lambda seconds: 0.9 if seconds <= 0 else 0.1)
-    assert (found["recall"], found["lead_time"]) == (0.0, None)
+    assert (found["recall"], found["lead_time_at_false_alarm_rate"]) == (0.0, None)
+    assert (found["lead_time"], found["auroc_before_event"]) == (0, 0.5)
     assert found["average_precision_0.5s"] == pytest.approx(10 / 120)
 
 

@@ -83,7 +83,10 @@ def test_a_model_refuses_clips_without_its_mask_or_longer_than_its_own(session, 
         "valid_frames": np.ones((4, 70), bool),
     }
     write(Path("videos.parquet"), videos)
-    for name, cause in (("unmasked", "came without valid_frames"), ("videos", "up to 8 frames.*cut a whole video")):
+    for name, cause in (
+        ("unmasked", "came without valid_frames"),
+        ("videos", "up to 8 frames.*for whole videos, give a --window"),
+    ):
         import_(session, "danger", f"{name}.parquet", name)
         for data in (f"{name}.parquet", name):
             with pytest.raises(DataError, match=cause):
