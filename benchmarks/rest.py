@@ -139,6 +139,30 @@ def odd_shapes() -> Timings:
     )
 
 
+def videos() -> Timings:
+    """The same frames as whole videos, and as the clips that a user would cut from them."""
+    count, frames = 16, 4096
+    (source := SCRATCH / "in").mkdir()
+    at = np.arange(0, frames, 2)[:, None] + np.arange(-7, 1)
+    with CacheWriter(SCRATCH / "clips", "danger") as writer:
+        for number in range(count):
+            features = torch.randn(frames, 10240).bfloat16()
+            safetensors.torch.save_file({"belief_content": features}, source / f"{number}.safetensors")
+            ids = np.arange(len(at)) + number * frames
+            writer.write(clip_id=ids, belief_content=features[at.clip(min=0)], valid_frames=at >= 0)
+    cut = ("--window=8", "--stride=2", "--fps=10")
+    yield (
+        f"`import`, {count} videos of {frames:,} frames",
+        riskheads("import", "danger", source, *cut, "--to", SCRATCH / "windows"),
+    )
+    score = partial(riskheads, "score", "danger/1", "--rescore", "--to", SCRATCH / "out")
+    for name, options in (("clips", ()), ("windows", ("--alerts", SCRATCH / "alerts")), ("in", cut)):
+        inputs.warm(SCRATCH / name)
+        gigabytes = sum(file.stat().st_size for file in (SCRATCH / name).rglob("*")) / 1e9
+        yield f"`score`, {count * len(at):,} from {name}/, {gigabytes:.3f} GB", score(SCRATCH / name, *options)
+    yield "`score`, 100 clips", score(inputs.parquet("danger", 100), "--shape=8,10240")
+
+
 def object_storage() -> Timings:
     """Against the server that AWS_ENDPOINT_URL names, in the bucket or folder RISKHEADS_BENCH_S3."""
     if not (uri := os.environ.get("RISKHEADS_BENCH_S3")):
@@ -198,6 +222,7 @@ def main() -> None:
         tiny_files,
         planning,
         odd_shapes,
+        videos,
         object_storage,
         memory,
     )
