@@ -75,7 +75,7 @@ class Scorer:
 
     def _measure_error(self, narrow: _FrozenHead, batch: Batch) -> None:
         typical = self.spec.inputs.typical_vector(batch.features, batch.inputs)
-        sizes = torch.linalg.vector_norm(typical, dim=1).numpy(force=True)
+        sizes = torch.linalg.vector_norm(typical, dim=1).cpu().numpy()
         if len(picked := self._guard.rows_to_measure(sizes)):
             sample = batch.sample(picked)
             self._guard.judge(narrow.logits(*sample), self._exact.logits(*sample), sizes[picked])

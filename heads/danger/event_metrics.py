@@ -120,11 +120,11 @@ class AlertQuality:
         missed = events.a_row[is_missed][events.highest(self._scores)[is_missed].argsort(kind="stable")]
         for row in missed[:WORST_SHOWN]:
             start = self._times[row] + self._targets["to_event"][row]
-            charts.append(self._risk_curve(f"Missed: {names[row]} at {start:.1f} s", row, start, cut_off))
+            charts.append(self._risk_curve(f"Missed: video {names[row]} at {start:.1f} s", row, start, cut_off))
         peaks = self._false_alerts(self._alerting).peak
         for row in peaks[(-self._scores[peaks]).argsort(kind="stable")][:WORST_SHOWN]:
             time = self._times[row]
-            charts.append(self._risk_curve(f"False alert: {names[row]} at {time:.1f} s", row, time, cut_off))
+            charts.append(self._risk_curve(f"False alert: video {names[row]} at {time:.1f} s", row, time, cut_off))
         return charts
 
     def _risk_curve(self, title: str, row: int, around: float, cut_off: float) -> Chart:

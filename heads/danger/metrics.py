@@ -30,6 +30,7 @@ class DangerMetrics(Metrics):
     fitted: DangerFitted
 
     gate = "average_precision"
+    acted_on = ("event_recall", "false_alerts_per_hour")
     names = (
         "auroc",
         "average_precision",

@@ -13,6 +13,7 @@ from heads.spec.part import Part
 class Metrics(Part):
     gate: ClassVar[str]  # the one that a challenger must win on, by default
     names: ClassVar[tuple[str, ...]] = ()  # all that `assess` may give, to catch a typo before scoring
+    acted_on: ClassVar[tuple[str, ...]] = ()  # those to show at the top of a report, where they are defined
 
     @abstractmethod
     def assess(

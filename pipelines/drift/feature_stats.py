@@ -34,4 +34,4 @@ def stats_of_vectors(vectors: Tensor) -> Tensor:
 
 
 def stats_table(stats: Tensor) -> pa.Table:
-    return pa.table(list(stats.numpy(force=True).T), NAMES)
+    return pa.table(list(stats.cpu().numpy().T), NAMES)

@@ -17,7 +17,9 @@ def evaluation_page(result: EvaluateResult, charts: list[Chart], bundle: Bundle)
     if bundle.history:
         charts.append(_training_curves(bundle.history))
     names = list(result.details)
-    by_importance = dict.fromkeys([*names[:2], bundle.model.spec.metrics.gate, *names])
+    metrics = bundle.model.spec.metrics
+    acted_on = [name for name in metrics.acted_on if result.metrics.get(name) is not None]
+    by_importance = dict.fromkeys([*names[:2], metrics.gate, *acted_on, *names])
     return render(
         "evaluation/report.html",
         r=result,

@@ -57,7 +57,8 @@ def compare(
     beats_constant = bool(_beats(ours, constant)) and _ranks_above_chance(score, positive, groups)
     positions, verdict = spec.labels.positions(targets), _in_words(ours, beats_linear, beats_constant)
     position = None if positions is None else ranking_figures(positions, positive)
-    if position and _beats(ours, position) is False:
+    beats_position = _beats(ours, position) if position else None
+    if beats_position is False:
         verdict += " Position in the video alone ranks these rows as well or better."
     return Baselines(
         rows=len(score),
@@ -66,6 +67,7 @@ def compare(
         position=position,
         constant=constant,
         beats_linear=beats_linear,
+        beats_position=beats_position,
         beats_constant=beats_constant,
         verdict=verdict,
     )

@@ -46,6 +46,7 @@ class Baselines(Result):
     position: Figures | None = None  # how far into its video a clip is
     constant: Figures
     beats_linear: bool | None
+    beats_position: bool | None = None
     beats_constant: bool
     verdict: str
 

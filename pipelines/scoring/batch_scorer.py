@@ -44,7 +44,7 @@ class BatchScorer:
         sections = prefixed(INPUT, kept) | prefixed(PLACE, pa.table(place)) | prefixed(OUTPUT, outputs)
         scored = pa.table(sections | prefixed(SIGNATURE, stats))
         if self._linear:
-            logits = self._linear.logits(spec.inputs.mean_vector(features, inputs)).numpy(force=True)
+            logits = self._linear.logits(spec.inputs.mean_vector(features, inputs)).cpu().numpy()
             scored = scored.append_column(LINEAR, [tensor_to_lists(logits)])
         scored = scored.append_column(GROUP, [group_hashes(spec, table)])
         scored = scored.append_column(FINGERPRINT, [_fingerprints(features, inputs.get(FRAME_INDEX))])
@@ -78,4 +78,4 @@ def _fingerprints(features: torch.Tensor, frame_index: torch.Tensor | None) -> A
     bits = features[..., ::step].float().contiguous().view(torch.int32)
     if frame_index is not None:
         bits = bits[frame_index]
-    return bits.flatten(1).sum(1, dtype=torch.int64).numpy(force=True)
+    return bits.flatten(1).sum(1, dtype=torch.int64).cpu().numpy()

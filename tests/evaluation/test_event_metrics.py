@@ -60,11 +60,11 @@ def test_every_video_may_have_a_crash(assessed):
 def test_the_charts_name_the_worst_and_trade_recall_for_false_alerts(assessed):
     charts = {chart.title: chart for chart in assessed[0].charts}
     assert [title for title in charts if title.startswith(("Missed", "False"))] == [
-        "Missed: <missed> at 90.0 s",
-        "Missed: late, then missed at 70.0 s",
-        "False alert: early at 88.0 s",
-        "False alert: early at 83.0 s",
-        "False alert: <missed> at 10.0 s",
+        "Missed: video <missed> at 90.0 s",
+        "Missed: video late, then missed at 70.0 s",
+        "False alert: video early at 88.0 s",
+        "False alert: video early at 83.0 s",
+        "False alert: video <missed> at 10.0 s",
     ]
     series = charts["Events caught against false alerts"].series
     (rates, recalls), own = series["any cut-off"], series["its own"]
