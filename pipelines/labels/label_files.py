@@ -60,7 +60,8 @@ class LabelFiles:
 
     def no_header(self, file: Location, found: Sequence[str]) -> DataError:
         return DataError(
-            f"{file} needs the columns {self._spec.columns.id} and {' or '.join(self._spec.columns.labels)}; "
+            f"{file} needs a column of ids, such as {self._spec.columns.id}, "
+            f"and one of labels ({', '.join(self._spec.columns.labels)}); "
             f"it has {', '.join(found[:20])[:300] or 'none'}.",
             "Rename them, or give their names with --column ours=theirs.",
         )

@@ -124,6 +124,8 @@ class LabelTable:
         matched = found >= 0
         with column_errors(self.file):
             self._require_whole_ids(lookup.ids.filter(~matched), lookup.ids)
+            if self._listed:
+                _require_one_spelling(lookup.index.keys, lookup.keys)
         own_labels = [name for name in rows.column_names if name in (*spec.columns.labels, *self._label_names)]
         labelled = rows.drop_columns(own_labels).filter(matched)
         labels = lookup.index.labels.take(found[matched])
@@ -218,6 +220,20 @@ class LabelTable:
                 raise ColumnError(f"{name} has {spelling!r}, which is not a date; write it as YYYY-MM-DD")
             raise ColumnError(f"{ids[row]} has no {name}")
         return days
+
+
+def _require_one_spelling(in_labels: pa.Array, in_rows: pa.Array) -> None:
+    """An event under a mistyped id would be lost, while the video's other events made it look labelled."""
+
+    def folded(ids: pa.Array) -> pa.Array:
+        return pc.utf8_trim(pc.utf8_lower(pc.utf8_normalize(ids, "NFKC")), " .,;:")
+
+    is_in_rows = pc.is_in(in_labels, in_rows.unique())
+    found, others = in_labels.filter(is_in_rows), in_labels.filter(pc.invert(is_in_rows))
+    twins = pc.index_in(folded(others), folded(found))
+    if twins.null_count < len(twins):
+        stray, video = others.filter(twins.is_valid())[0], found[twins.drop_null()[0].as_py()]
+        raise ColumnError(f"it has rows for both {video} and {stray}, but the data has only {video}; use one spelling")
 
 
 def _longer_than_a_spreadsheets(ids: pa.Array) -> pa.Array:

@@ -27,7 +27,7 @@ def picture(chart: Chart) -> str:
 
     with matplotlib.rc_context(STYLE):
         canvas = Figure(figsize=(4.2, 3.0))
-        axes = canvas.add_axes((0.15, 0.16, 0.82, 0.8), xlabel=chart.x_label, ylabel=chart.y_label)
+        axes = canvas.add_axes((0.18, 0.16, 0.79, 0.8), xlabel=chart.x_label, ylabel=chart.y_label)
         for index, (name, (x, y)) in enumerate(chart.series.items()):
             colour = COLOURS[index % len(COLOURS)]
             if chart.histogram:

@@ -58,6 +58,12 @@ def test_an_impossible_event_names_its_video(tmp_path, rows, cause):
         labelled(tmp_path, f"id,time_of_event,end_of_event\na,1,2\n{rows}\n")
 
 
+@pytest.mark.parametrize("slip", ["A", "a.", "\N{FULLWIDTH LATIN SMALL LETTER A}"])
+def test_a_mistyped_id_does_not_lose_one_of_a_videos_events(tmp_path, slip):
+    with pytest.raises(DataError, match=f"rows for both a and {slip}, but the data has only a"):
+        labelled(tmp_path, f"id,time_of_event\nb,\n{slip},10\na,30\nelsewhere,1\n")
+
+
 def test_a_number_for_a_video_means_the_same_in_a_table_and_beside_the_features(tmp_path):
     beside = labelled(tmp_path, videos=[VIDEOS[0] | {"danger": 1}, VIDEOS[1] | {"danger": 0}])
     np.testing.assert_equal(beside.arrays, labelled(tmp_path, "video_id,danger\na,1\nb,0\n").arrays)

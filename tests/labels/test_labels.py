@@ -74,7 +74,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         (CLEAN.replace("2026", "2025"), "matches no row"),
         ("customer_id,label\n7,likely\n", "The data has as_of"),
         ("customer_id,as_of,label\n", "has no row with a customer_id"),
-        ("who,what\n7,likely\n", "needs the columns customer_id and label"),
+        ("who,what\n7,likely\n", r"needs a column of ids, such as customer_id, and one of labels \(label\)"),
         (CLEAN.replace(",unlikely", ',"unlikely'), "quote that is never closed, in row 2"),
         (CLEAN + "9,2026-01-13,likely,stray\n", "Expected 3 columns"),
     ],
