@@ -24,6 +24,7 @@ class Timing:
     since_end: Array  # of the latest event that is over
     nearest: Array | None = None  # the position among its video's of the event whose start is nearest
     nearest_start: Array | None = None
+    counts: Array | None = None  # of its video's events
 
     @classmethod
     def from_tta(cls, tta: Array, labelled: Array) -> Self:
@@ -46,19 +47,21 @@ class Timing:
         now = np.nan_to_num(last_times(table))[:, None]
         since_end = np.where(now > ends, now - ends, np.inf).min(1)
         nearest = np.abs(starts - now).argmin(1)
-        return cls(tta, np.ones(len(table), bool), since_end, nearest, starts[np.arange(len(table)), nearest])
+        nearest_start, counts = starts[np.arange(len(table)), nearest], np.isfinite(starts).sum(1)
+        return cls(tta, np.ones(len(table), bool), since_end, nearest, nearest_start, counts)
 
 
 def _starts_and_ends(table: pa.Table) -> tuple[Array, Array]:
     """[clips, most events], infinite where there is no event, or no end."""
     starts, listed = _seconds(table, EVENT_TIME)
-    ends = _seconds(table, EVENT_END)[0] if EVENT_END in table.column_names else np.full(starts.shape, np.inf)
-    has_event, has_end = np.isfinite(starts), np.isfinite(ends)
-    if not has_end.any():
-        ends = np.full(starts.shape, np.inf)
-    elif ends.shape != starts.shape:
-        raise ColumnError(f"{EVENT_TIME} and {EVENT_END} must have as many entries as each other")
+    has_event, ends, uneven = np.isfinite(starts), np.full(starts.shape, np.inf), np.zeros(len(table), bool)
+    if EVENT_END in table.column_names:
+        given, listed_ends = _seconds(table, EVENT_END)
+        uneven = np.isfinite(given).any(1) & (listed_ends.sum(1) != listed.sum(1))
+        shared = min(given.shape[1], starts.shape[1])
+        ends[:, :shared] = given[:, :shared]
     faults = {
+        f"more or fewer entries in {EVENT_END} than in {EVENT_TIME}": uneven,
         f"an {EVENT_END} without a {EVENT_TIME}": (np.isfinite(ends) & ~has_event).any(1),
         "an event that ends before it starts": (ends < starts).any(1),
         f"both an event and an empty {EVENT_TIME}, which says it has none": has_event.any(1)

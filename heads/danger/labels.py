@@ -21,6 +21,7 @@ from heads.spec.labels import JoinColumns
 
 VIDEO_DANGER = "video_danger"
 MOST_BY_CHANCE = 0.999
+FAR_SECONDS = 60
 
 
 def is_dangerous(targets: Targets) -> Array:
@@ -62,16 +63,20 @@ class DangerLabels(Labels):
         if not self.options.n_hazards or "hazard" not in table.column_names:
             return np.full(len(table), NO_HAZARD)
         column = column_of(table, "hazard")
-        if timing.nearest is not None and is_list(column.type):  # one for each event
+        if timing.nearest is not None and timing.counts is not None and is_list(column.type):
             counts = list_lengths(column)
+            problems.add((counts != timing.counts) & (counts * timing.counts > 0), "hazard needs one entry an event")
             entries = pa.array(starts_of(counts) + timing.nearest, mask=timing.nearest >= counts)
             table = pa.table({"hazard": column.flatten().take(entries)})
         return class_indexes(table, "hazard", [str(kind) for kind in range(self.options.n_hazards)], problems)
 
     def completed(self, targets: Targets) -> Targets:
-        """The chance that a calm clip is part of a dangerous video is about the share of such clips."""
-        if not (len(targets) and targets["of_a_video"].any()):
+        if not len(targets):
             return targets
+        away = targets["to_event"][np.isfinite(targets["event"])]
+        if len(away) and (away > FAR_SECONDS).all():
+            raise ColumnError(f"every {EVENT_TIME} is over a minute after its video's last clip; give seconds")
+        # The chance that a calm clip is part of a dangerous video is about the share of such clips.
         share = min(MOST_BY_CHANCE, float((targets["clip_danger"] * targets["of_a_video"]).mean()))
         by_chance = (share * targets["of_a_video"]).astype(np.float32)
         return replace(targets, arrays=targets.arrays | {"dangerous_by_chance": by_chance})
@@ -99,7 +104,10 @@ class DangerLabels(Labels):
         names = labels.column_names
         video = next((name for name in ("video_id", "id") if name in names), None)
         has_one_number = VIDEO_DANGER in names or ("danger" in names and not is_list(labels["danger"].type))
-        if self.columns.id in names or not video or not (EVENT_TIME in names or has_one_number):
+        is_by_clip = self.columns.id in names
+        if is_by_clip and video and self.options.window:  # one column may serve as both, for videos too
+            is_by_clip = labels[self.columns.id] != labels[video]
+        if is_by_clip or not video or not (EVENT_TIME in names or has_one_number):
             return super().join_columns(labels)
         renamed = {} if VIDEO_DANGER in names else {"danger": VIDEO_DANGER}
         listed = (EVENT_TIME, EVENT_END, "hazard") if EVENT_TIME in names else ()
@@ -123,7 +131,11 @@ def _timing(table: pa.Table, lengths: Array, valid: Array, problems: Problems) -
         tta, present = per_frame(table, "tta", lengths, problems)
         return Timing.from_tta(tta, present | _null_is_no_event(table))
     if EVENT_TIME in table.column_names:
-        return Timing.from_events(table, lengths, valid, problems)
+        timing = Timing.from_events(table, lengths, valid, problems)
+        if VIDEO_DANGER not in table.column_names:
+            return timing
+        is_dangerous_somewhere = _per_clip(table, VIDEO_DANGER)[0][starts_of(lengths)] >= 0.5
+        return replace(timing, labelled=(timing.counts != 0) | ~is_dangerous_somewhere)
     return Timing.from_tta(np.full(len(valid), np.inf), np.zeros(len(table), bool))
 
 
@@ -153,6 +165,6 @@ def _in_time(table: pa.Table, timing: Timing, soonest: Array) -> Arrays:
         "time": times,
         "last_tta": last_tta,
         "to_event": last_tta if starts is None else (starts - times).round(DIGITS),  # the nearest start
-        "event": np.zeros(len(table)) if starts is None else starts,  # tells a video's events apart
+        "event": np.full(len(table), np.inf) if starts is None else starts,  # that start, if it is known
         "since_event": timing.since_end,
     }

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heads.danger.event_metrics import AlertQuality, is_calm
+from heads.danger.event_metrics import LEAD, AlertQuality, alert_metrics, is_calm
 from heads.danger.labels import is_dangerous
 from heads.danger.loss import HORIZON_SECONDS, NO_HAZARD
 from heads.danger.settings import DangerFitted, DangerOptions
@@ -50,6 +50,16 @@ class DangerMetrics(Metrics):
         LEAD_AT_RATE,
     )
 
+    def in_context(self, scores: pa.Table, targets: Targets, groups: Array) -> pa.Table:
+        videos = np.unique(groups, return_inverse=True)[1]
+        for name, values in self._alert_quality(scores, targets, videos).by_row().items():
+            scores = scores.append_column(name, [values])
+        return scores
+
+    def _alert_quality(self, scores: pa.Table, targets: Targets, videos: Array) -> AlertQuality:
+        alerting = pc.equal(scores[BAND], "alert").to_numpy()
+        return AlertQuality(scores["danger"].to_numpy(), alerting, targets, videos, self.options.cooldown)
+
     def assess(self, scores: pa.Table, targets: Targets, resamples: Resamples, options: MetricOptions) -> Assessment:
         valid = targets.frames["valid_frames"]
         clip = scores["danger"].to_numpy()
@@ -73,9 +83,8 @@ class DangerMetrics(Metrics):
         tta, calm = targets["last_tta"], is_calm(targets)
         if np.isnan(tta).all():
             return Assessment(metrics, charts)
-        alerting = pc.equal(scores[BAND], "alert").to_numpy()
-        alerts = AlertQuality(clip, alerting, targets, resamples, self.options.cooldown)
-        metrics |= alerts.metrics()
+        alerts = self._alert_quality(scores, targets, resamples.group_of)
+        metrics |= alert_metrics(scores if LEAD in scores.column_names else pa.table(alerts.by_row()), resamples)
         metrics["auroc_before_event"] = _auroc_before_event(clip, targets, resamples)
         metrics |= _precision_before_event(clip, tta, calm, resamples)
         metrics |= _alarms(clip, tta, calm, resamples, options.false_alarm_rate)

@@ -46,7 +46,7 @@ class DangerOptions(Options):
         return {"in dim": self.width, "n hazards": self.n_hazards}
 
     def inherited(self) -> SettingValues:
-        return self.model_dump(exclude={"width", "dropout"}, exclude_none=True)
+        return self.model_dump(exclude={"width", "dropout", "stride"}, exclude_none=True)
 
 
 class DangerFitted(Fitted):

@@ -49,7 +49,9 @@ def register(
     checked_name(name)
     read = replace(read or ReadOptions(), backbone=backbone)
     model = adopt(head, file, checked_backbone(backbone), options)
-    adopted = _Adopted(replace(model, spec=read.applied_to(model.spec)), SeenRows.joined([]))
+    spec = read.applied_to(model.spec)
+    windows = {} if spec.given().keys() & {"window", "stride"} else _champions_windows(session, name, head)
+    adopted = _Adopted(replace(model, spec=spec.updated(**windows)), SeenRows.joined([]))
     if trained_on:
         adopted = _with_seen_rows(session, adopted.model, trained_on, read)
     model, seen, registry = adopted.model, adopted.seen, session.registry
@@ -58,7 +60,7 @@ def register(
             f"head.{setting} needs validation rows to fit on, and `register` has none.",
             "Give head.cut_offs; or register without it, and then `train --init` with it.",
         )
-    assumed = [f"head.{key}={value}" for key, value in model.spec.task.assumed().items()]
+    assumed = [f"head.{key}={value}" for key, value in (model.spec.task.assumed() | windows).items()]
     for assumption in assumed:
         note(f"Assumed {assumption}, which weights don't reveal; change it with --set.")
     if not model.backbone and (inherited := registry.champions_backbone(name)):
@@ -82,6 +84,14 @@ def register(
         options={key: to_jsonable_python(value) for key, value in settings.items() if value is not None},
         assumed=assumed,
     )
+
+
+def _champions_windows(session: Session, name: str, head: str) -> SettingValues:
+    """Without them, the new version would take each of the videos that the champion gets for one clip."""
+    champion = session.registry.champion(name)
+    bundle = session.registry.readable(champion) if champion else None
+    windowing = bundle.model.spec.windowing if bundle and bundle.model.spec.kind == head else None
+    return {"window": windowing.length, "stride": windowing.stride} if windowing else {}
 
 
 def _with_seen_rows(session: Session, model: Model, root: Location, read: ReadOptions) -> _Adopted:

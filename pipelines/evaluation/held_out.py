@@ -118,7 +118,10 @@ def score_held_out(
         rows_rejected=len(labelled.rejected),
     )
     of_judged = scores.take(judged) if are_pooled.any() else scores
-    return HeldOut(of_judged, targets.take(judged), groups[judged], linear_logits, slices, counts, scores, groups)
+    targets = targets.take(judged)
+    if slices:
+        of_judged = spec.metrics.in_context(of_judged, targets, groups[judged])
+    return HeldOut(of_judged, targets, groups[judged], linear_logits, slices, counts, scores, groups)
 
 
 def _with_peaks_alone(scores: Array, groups: Array, are_pooled: Array) -> Array:

@@ -34,6 +34,8 @@ def fit_to_data(spec: HeadSpec, data: Data, options: ReadOptions) -> tuple[HeadS
             spec = spec.updated(**{name: held})
         require_backbone(root, layout.backbone, backbone)
         backbone = backbone or layout.backbone
+    if options.usual_stride and spec.windowing and not spec.given().get("stride"):
+        spec = spec.updated(stride=options.usual_stride)
     if options.stride and not spec.windowing:
         raise UsageError("--stride is the step between windows of a video.", "Give --window too.")
     raw = [shard for shard in data.shards if not shard.cached]

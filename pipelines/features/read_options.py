@@ -62,6 +62,7 @@ class ReadOptions:
     window: int | None = None
     stride: int | None = None
     fps: float | None = None
+    usual_stride: int | None = None  # an earlier model's, for when neither the user nor a cache says
 
     @classmethod
     def parse(
@@ -76,6 +77,9 @@ class ReadOptions:
 
     def for_videos(self, window: int | None, stride: int | None, fps: float | None) -> Self:
         return replace(self, window=window, stride=stride, fps=checked_fps(fps))
+
+    def following(self, earlier: HeadSpec) -> Self:
+        return replace(self, usual_stride=earlier.windowing.stride) if earlier.windowing else self
 
     def settings(self) -> list[object]:
         """Those that change which rows a file gives, but for what is `applied_to` a spec. Caches hold their digest."""
@@ -107,7 +111,8 @@ class ReadOptions:
         for ours, theirs in self.columns.items():
             # A label may be in a label table, and a cache has its own name for features.
             elsewhere = ours in spec.columns.labels or (cached and ours in spec.columns.features)
-            if ours not in found and not elsewhere:
+            is_the_files_name = ours == spec.columns.group and spec.windowing and spec.columns.id not in found
+            if ours not in found and not (elsewhere or is_the_files_name):
                 raise DataError(f"{source} has no column {theirs}.", did_you_mean(theirs, names))
             if not cached and ours in spec.columns.labels and found.get(ours) == ours and not names_like(theirs, names):
                 found[f"input_{ours}"] = found.pop(ours)  # the user said that the labels are not these

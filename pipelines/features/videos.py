@@ -29,7 +29,8 @@ from pipelines.features.files.batches import BATCH_VALUES
 from pipelines.keys.ids import TEXT, canonical, has_lost_digits
 
 FRAME_DIGITS = 5
-LONGEST_REPEATED_LIST = 64
+MOST_REPEATED_BYTES = 1024  # of a value that every window of its video gets
+FEW_FRAMES = 4  # a list this short may match its video's length by chance
 OUTSIDE = -1  # as a position among frames: before the video's start
 
 
@@ -135,26 +136,32 @@ class Videos:
         numbers = pc.utf8_lpad(pa.array(last_frames).cast(TEXT), FRAME_DIGITS, "0")
         ids = pc.binary_join_element_wise(self.names.take(videos), numbers, pa.scalar("-", TEXT))
         columns = {id_column: ids.cast(pa.string()), FRAME: pa.array(last_frames)}
+        labels = self._spec.columns.labels
         for name in self._table.column_names:
             if name not in (id_column, self._timeline.mask, *self._by_frame):
                 ours = "input_frame" if name == FRAME else self._timeline.of_a_video.get(name, name)
-                columns[ours] = self._for_windows(name, videos, windows)
+                columns[ours] = self._for_windows(column_of(self._table, name), videos, windows, name in labels)
         columns[self._timeline.mask] = _as_lists(self._valid[slots], np.ones(len(videos), bool))
         for name, by_frame in self._by_frame.items():
             columns[name] = _as_lists(by_frame.values[slots], by_frame.present[videos])
         return pa.table(columns)
 
-    def _for_windows(self, name: str, videos: Array, windows: Windows) -> pa.Array:
+    def _for_windows(self, column: pa.Array, videos: Array, windows: Windows, is_label: bool = False) -> pa.Array:
         """A video's own value; of a list with an entry a frame, that of the window's last frame."""
-        column = column_of(self._table, name)
-        if not is_list(column.type) or name in self._spec.columns.labels:
+        if pa.types.is_struct(column.type):
+            fields = [self._for_windows(field, videos, windows) for field in column.flatten()]
+            return pa.StructArray.from_arrays(fields, column.type.names, mask=column.is_null().take(videos))
+        if is_list(column.type):
+            lengths = list_lengths(column)
+            fits = (lengths == self._features.lengths) & (lengths > 0)
+            is_sure = (fits & (lengths > FEW_FRAMES)).any()
+            if is_sure or (not is_label and fits.any() and (fits | (lengths == 0)).all()):
+                entries = starts_of(lengths)[videos] + windows.ends - 1 - self._starts[videos]
+                return column.flatten().take(pa.array(entries, mask=~fits[videos]))
+        if is_label or pa.types.is_primitive(column.type) or pa.types.is_null(column.type):
             return column.take(videos)
-        lengths = list_lengths(column)
-        is_by_frame = (lengths == self._features.lengths) & (lengths > 0)
-        if is_by_frame.any() and (is_by_frame | (lengths == 0)).all():
-            entries = starts_of(lengths)[videos] + windows.ends - 1 - self._starts[videos]
-            return column.flatten().take(pa.array(entries, mask=~is_by_frame[videos]))
-        return column.take(pa.array(videos, mask=lengths[videos] > LONGEST_REPEATED_LIST))
+        too_large = [video for video in np.unique(videos) if column.slice(video, 1).nbytes > MOST_REPEATED_BYTES]
+        return column.take(pa.array(videos, mask=np.isin(videos, too_large)))
 
 
 def _frame_numbers(lengths: Array) -> Array:

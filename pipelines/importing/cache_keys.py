@@ -35,6 +35,7 @@ class _Hashes:
 class _FileHashes:
     as_written: _Hashes
     unpadded: _Hashes  # without leading zeros
+    are_windows: bool
 
 
 class CacheKeys:
@@ -65,7 +66,8 @@ class CacheKeys:
                 if unpadded is not None:
                     unpadded_table = unpadded_table.set_column(table.column_names.index(name), name, unpadded)
             as_written = self._hashes(table)
-            return _FileHashes(as_written, as_written if unpadded_table is table else self._hashes(unpadded_table))
+            without_zeros = as_written if unpadded_table is table else self._hashes(unpadded_table)
+            return _FileHashes(as_written, without_zeros, are_windows=bool(file.encoding.window))
 
     def _hashes(self, table: pa.Table) -> _Hashes:
         return _Hashes(key_hashes(self._spec, table, self._zone), _group_hashes(self._spec, table))
@@ -88,13 +90,18 @@ class CacheKeys:
     def superseded(self, sources: Mapping[str, Source]) -> dict[str, Array]:
         """For each source that has any, which of its rows a later commit brought again.
 
-        Clips that share an id but name different videos are different clips.
+        Clips that share an id but name different videos are different clips. A video's windows go together.
         """
         sizes = np.array([source.rows for source in sources.values()], np.int64)
         # Commits are named in order, and the one that is being made comes last.
         arrivals = [source.arrival or "~" for source in sources.values()]
         _, commit_numbers = np.unique(arrivals, return_inverse=True)
         rows = self.of(sources.values()).with_columns(commit=np.repeat(commit_numbers, sizes)).with_row_index()
+        spans = spans_of(sources.values())
+        span_rows = np.array([span.stop - span.start for span in spans], np.int64)
+        is_window = np.repeat([self._by_file[span.file].are_windows for span in spans], span_rows)
+        if is_window.any():
+            rows = rows.with_columns(pl.when(pl.Series(is_window)).then(GROUP).otherwise(KEY).alias(KEY))
 
         commit = pl.col("commit")
         has_group = pl.col(GROUP) != 0

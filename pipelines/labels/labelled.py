@@ -109,9 +109,11 @@ def label_rows(
     groups = np.concatenate([np.empty(0, np.uint64), *(group_hashes(spec, table) for table in keys)])
     unread_with_label = [_with_label(rejected, labels) for rejected in unread if rejected]
     lost = join_rejects(spec, [*unread_with_label, *mislabelled])
+    with column_errors(labels.file if labels else "The labels"):
+        completed = spec.labels.completed(Targets.joined(targets).take(order))
     return Labelled(
         positions=every[order],
-        targets=spec.labels.completed(Targets.joined(targets).take(order)),
+        targets=completed,
         groups=groups[order],
         rejected=join_rejects(spec, [*unread, *mislabelled]),
         rows_in=row_count + sum(map(len, unread)),

@@ -103,6 +103,10 @@ class Night:
             )
         return make_spec(champion.kind, champion.inherited(options))
 
+    def _read_as_the_champion(self) -> ReadOptions:
+        champion = self.session.registry.champion(self.config.name)
+        return self._read.following(self.session.registry.download(champion).model.spec) if champion else self._read
+
     def _import_request(self) -> importing.ImportRequest | None:
         if not (self._sources and self._cache):
             return None
@@ -110,7 +114,7 @@ class Night:
             spec=self._spec(),
             sources=self._sources,
             to=self._cache,
-            read=self._read,
+            read=self._read_as_the_champion(),
             dtype=self._dtype,
             workers=self.request.workers,
             on_overwrite=self.config.on_overwrite,
@@ -130,7 +134,7 @@ class Night:
             val=self._at_if_given(retrain.val),
             labels=self._at_if_given(retrain.labels),
             workers=Workers.parse(retrain.workers),
-            read=self._read,
+            read=self._read_as_the_champion(),
             tried=retrain.try_,
             start=start,
             only_with_new_rows=True,

@@ -30,9 +30,14 @@ def mismatch(new: Bundle, old: Bundle, forced: bool) -> str | None:
     for name, value in ours.options.interface().items():
         if value != expected[name]:
             return f"its {name} is {value} and the champion's {expected[name]}; give it another name"
-    if not forced and ours.windowing and theirs.windowing and ours.windowing.length != theirs.windowing.length:
-        windows = f"{ours.windowing.length} frames and the champion's {theirs.windowing.length}"
-        return f"its windows are {windows}, so no rows suit both; use --force"
+    if not forced and theirs.windowing:
+        length = theirs.windowing.length
+        if not ours.windowing:
+            return (
+                f"the champion cuts videos into windows and it does not; give it head.window={length}, or use --force"
+            )
+        if ours.windowing.length != length:
+            return f"its windows are {ours.windowing.length} frames and the champion's {length}; use --force"
     both_tagged = new.model.backbone and old.model.backbone
     if not forced and both_tagged and new.model.backbone != old.model.backbone:
         return f"no data can compare its backbone, {new.model.backbone}, with {old.model.backbone}; use --force"

@@ -40,8 +40,8 @@ def write_scores(
     staged: Staged, spec: HeadSpec, provenance: Provenance, saved: SavedScores, keep: tuple[str, ...], drift: DriftCheck
 ) -> Written:
     """Also shows the rows to `drift`, so that the saved scores are read once."""
-    path, alerts = staged.scores, AlertCollector(spec) if staged.alerts else None
-    common = _common_schema(spec, saved)
+    path, common = staged.scores, _common_schema(spec, saved)
+    alerts = AlertCollector(spec, of_windows=PLACE + FRAME in common.names) if staged.alerts else None
     no_rows = pa.Table.from_batches([], common)
     keys = spec.columns.key(section(INPUT, no_rows).column_names)
     schema = _published(spec, no_rows, keys, provenance, keep).schema

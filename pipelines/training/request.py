@@ -89,10 +89,11 @@ def check_inputs(request: TrainRequest) -> TrainInputs:
     checked_name(request.name)
     spec, data = request.spec, {}
     backbone = request.start.bundle.model.backbone if request.start else None
+    read = request.read.following(request.start.bundle.model.spec) if request.start else request.read
     for role, root in {"training": request.data, "validation": request.val}.items():
         if root:
             data[role] = discover([root])
-            spec, found = fit_to_data(spec, data[role], request.read)
+            spec, found = fit_to_data(spec, data[role], read)
             require_backbone(root, found, backbone)
             backbone = backbone or found
     trials = variants(spec, request.settings, request.tried)

@@ -19,8 +19,7 @@ VIDEOS = {
 }
 
 
-@pytest.fixture(scope="module")
-def assessed():
+def scored(videos):
     rows = [
         {
             "video_id": name,
@@ -30,7 +29,7 @@ def assessed():
             "end_of_event": [end for _, end in events],
             "score": scores.get(second, 0.1),
         }
-        for name, (events, scores) in VIDEOS.items()
+        for name, (events, scores) in videos.items()
         for second in SECONDS
     ]
     table = pa.Table.from_pylist(rows).take(np.random.default_rng(0).permutation(len(rows)))
@@ -38,7 +37,34 @@ def assessed():
     bands = np.where(danger >= 0.5, "alert", "silent")
     scores = {"danger": danger, "frame_danger": danger[:, None].tolist(), "band": bands, "video_id": table["video_id"]}
     groups = np.unique(table["video_id"].to_numpy(), return_inverse=True)[1]
-    return SPEC.metrics.assess(pa.table(scores), targets, Resamples(groups), MetricOptions()), danger, targets
+    return pa.table(scores), targets, groups
+
+
+@pytest.fixture(scope="module")
+def assessed():
+    scores, targets, groups = scored(VIDEOS)
+    return (
+        SPEC.metrics.assess(scores, targets, Resamples(groups), MetricOptions()),
+        scores["danger"].to_numpy(),
+        targets,
+    )
+
+
+def figures_of(scores, targets, groups):
+    metrics = SPEC.metrics.assess(scores, targets, Resamples(groups), MetricOptions()).metrics
+    return [metrics[name].summary(0)["value"] for name in ("event_recall", "lead_time", "false_alerts_per_hour")]
+
+
+def test_one_alert_catches_two_events_that_are_close():
+    assert figures_of(*scored({"a": ([(10, 10.5), (12, 13)], {9: 0.9})})) == [1, 2, 0]
+
+
+def test_a_slice_through_an_alert_invents_no_miss_and_no_false_alert():
+    scores, targets, groups = scored({"a": ([(10, 11)], dict.fromkeys([9, *range(13, 30)], 0.9))})
+    scores = SPEC.metrics.in_context(scores, targets, groups)
+    before, after = (np.flatnonzero(rows) for rows in (targets["time"] < 20, targets["time"] >= 20))
+    found = [figures_of(scores.take(rows), targets.take(rows), groups[rows]) for rows in (before, after)]
+    assert found == [[1, 1, 0], [None, None, 0]]
 
 
 def test_every_video_may_have_a_crash(assessed):

@@ -197,11 +197,58 @@ def test_other_columns_follow_their_video_or_their_frame(session):
     assert table["tta"][1].as_py() == pytest.approx([1, 0.9])
 
 
+def test_no_long_value_is_repeated_for_each_window(session):
+    def with_extras(one, missing):
+        numbers = list(range(len(one["frame_time"])))
+        extras = {"gps": {"lat": numbers, "unit": "deg"}, "hazard": numbers, "log": "x" * 20 * len(numbers)}
+        return one | extras | {"speed": numbers[missing:]}
+
+    file = write_videos("in.parquet", [with_extras(VIDEOS[3], 0), with_extras(VIDEOS[1], 1)])
+    table = read("danger", file, window=2, stride=60)[0].select(["gps", "hazard", "speed", "log"])
+    assert table.to_pylist()[1:] == [
+        {"gps": {"lat": 60, "unit": "deg"}, "hazard": 60, "speed": 60, "log": None},
+        {"gps": {"lat": 0, "unit": "deg"}, "hazard": 0, "speed": None, "log": "x" * 460},
+    ]
+
+
+def test_a_video_that_comes_again_shorter_keeps_none_of_its_old_windows(session):
+    riskheads.import_features("danger", write_videos("in/old.parquet", VIDEOS[2:]), to="cache", window=4)
+    Path("in/old.parquet").unlink()
+    riskheads.import_features("danger", write_videos("in/new.parquet", [video("d", 5)]), to="cache")
+    assert sorted(read("danger", "cache")[0]["video_id"].to_pylist()) == ["c"] * 8 + ["d"] * 5
+
+
+def test_a_new_version_cuts_videos_as_the_champion_does_or_is_not_promoted(session):
+    of_clips = register(session, "danger", random_weights("danger", 1))
+    riskheads.promote(str(register(session, "danger", window=4, stride=2)), force=True)
+    heir = register(session, "danger", random_weights("danger", 2))
+    assert riskheads.score(str(heir), save_npz("npz", VIDEOS), to="out").rows_in == 52
+    with pytest.raises(riskheads.PromotionRefused, match=r"give it head\.window=4"):
+        riskheads.promote(str(of_clips), on=write(Path("clips.parquet"), clips()), unseen=True)
+
+
+def test_a_night_takes_the_stride_of_its_cache_or_else_of_its_champion(session):
+    Path("nightly.yaml").write_text("models: [{name: model, sources: npz, cache: cache, to: out}]")
+    for day, stride, videos, rows in (("2020-01-01", 2, VIDEOS[:2], 13), ("2020-01-02", 5, VIDEOS[2:], 52)):
+        riskheads.promote(str(register(session, "danger", window=4, stride=stride)), force=True)
+        save_npz("npz", videos)
+        assert riskheads.nightly("nightly.yaml", date=day).models[0].score.rows_in == rows
+
+
+def test_a_label_table_may_call_videos_as_their_files_or_columns_do(session):
+    model = str(register(session, "danger", window=4, stride=10))
+    write_videos("in.parquet", [{"clip_id": "d", "belief_content": VIDEOS[3]["belief_content"]}])
+    for data, name, options in ((save_npz("npz", VIDEOS), "file", {}), ("in.parquet", "clip_id", {"window": 4})):
+        Path("events.csv").write_text(f"{name},time_of_event\nd,5\n")
+        judged = riskheads.evaluate(model, data, labels="events.csv", column={"video_id": name}, fps=10, **options)
+        assert judged.rows_evaluated == 7
+
+
 def test_a_writer_takes_each_video_once_and_needs_a_window(tmp_path):
     with pytest.raises(UsageError, match="window="), CacheWriter(tmp_path / "cache", "danger") as writer:
         writer.write(**VIDEOS[1])
     with CacheWriter(tmp_path / "cache", "danger", window=8) as writer:
-        writer.write(**VIDEOS[1])
+        writer.write(**VIDEOS[1] | {"frame_time": range(23)})
         with pytest.raises(DataError, match="Video b comes twice"):
             writer.write(**VIDEOS[1])
 

@@ -64,6 +64,22 @@ def test_a_mistyped_id_does_not_lose_one_of_a_videos_events(tmp_path, slip):
         labelled(tmp_path, f"id,time_of_event\nb,\n{slip},10\na,30\nelsewhere,1\n")
 
 
+def test_times_that_cannot_be_seconds_are_refused(tmp_path):
+    with pytest.raises(DataError, match="every time_of_event is over a minute after"):
+        labelled(tmp_path, "id,time_of_event\na,10000\nb,\n")
+
+
+def test_lists_of_starts_and_ends_must_pair_up(tmp_path):
+    videos = [one | {"time_of_event": [1, 5], "end_of_event": [2, 8]} for one in VIDEOS]
+    with pytest.raises(DataError, match="video b has more or fewer entries"):
+        labelled(tmp_path, videos=[videos[0], videos[1] | {"end_of_event": [6]}])
+
+
+def test_a_dangerous_video_whose_event_has_no_time_is_not_calm(tmp_path):
+    targets = labelled(tmp_path, "id,time_of_event,danger\na,,1\nb,,0\n")
+    assert (targets["of_a_video"][[0, -1]].tolist(), targets["clip_danger"][0]) == ([True, False], 1)
+
+
 def test_a_number_for_a_video_means_the_same_in_a_table_and_beside_the_features(tmp_path):
     beside = labelled(tmp_path, videos=[VIDEOS[0] | {"danger": 1}, VIDEOS[1] | {"danger": 0}])
     np.testing.assert_equal(beside.arrays, labelled(tmp_path, "video_id,danger\na,1\nb,0\n").arrays)

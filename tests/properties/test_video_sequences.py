@@ -74,10 +74,12 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(pick=picks, frames=lengths)
     def delete_a_file_and_send_one_video_again(self, pick, frames):
-        """The deleted file's other windows stay, and are rewritten without the frames that they leant on."""
+        """The deleted file's other videos stay, and are rewritten."""
         path = self.file(pick)
         path.unlink()
-        self.deliver({self.files.pop(path)[0]: frames})
+        name = self.files.pop(path)[0]
+        self.clips = {key: clip for key, clip in self.clips.items() if clip["video_id"] != name}
+        self.deliver({name: frames})
         self.bring_in()
 
     @rule(source=st.sampled_from("ab"), frames=lengths)

@@ -69,9 +69,12 @@ def test_alerts_that_cannot_be_made_or_placed_are_refused_and_nothing_is_publish
     untimed = write(Path("mixed/b.parquet"), clips(4))
     write(Path("mixed/a.parquet"), cut_by_hand(VIDEOS, 4, 9))
     write(Path("theirs/alerts.parquet"), {"mine": [1]})
+    for camera in ("north", "south"):
+        save_npz(f"cameras/{camera}", VIDEOS[2:])
     fraud = str(register(session, "probability", name="fraud"))
     for name, data, alerts, error, cause in [
         (model, "mixed", "alerts", DataError, "Clip clip-000000 has no video_id or no time"),
+        (model, "cameras", "alerts", DataError, "Two videos are called c"),
         (of_clips, untimed, "alerts", UsageError, "no column frame_time"),
         (model, "mixed/a.parquet", "scores", UsageError, "overlaps the scores'"),
         (model, "mixed/a.parquet", "scores/alerts.parquet", UsageError, "overlaps the scores'"),

@@ -204,7 +204,9 @@ class CacheWriter:
 
 
 def _as_one_row(values: Any) -> Any:
-    return values[None] if isinstance(values, np.ndarray | torch.Tensor) else [values]
+    if isinstance(values, np.ndarray | torch.Tensor):
+        return values[None]
+    return [values if is_one_value(values) else list(values)]
 
 
 def _one_entry_a_row(columns: dict[str, Any], count: int) -> dict[str, Any]:
