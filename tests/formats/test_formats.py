@@ -1,6 +1,7 @@
 """What a release stored opens in every later one. The archives never change.
 
 Each has, for each head: generated rows, their cache, a trained champion in `workspace`, and its fp32 scores.
+From version 3 on there is also a cache of videos, with its scores and alerts.
 """
 
 import json
@@ -14,6 +15,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+import riskheads
 from pipelines.base.errors import DataError
 from pipelines.evaluation.driver import evaluate
 from pipelines.evaluation.held_out import EvaluateRequest
@@ -22,8 +24,10 @@ from pipelines.registry.model_ref import ModelRef
 from pipelines.session import Session
 from tests.support import ROOT, at, clips, customers, import_, score, write
 
+ARCHIVES = sorted(Path(__file__).parent.glob("v*.tar.xz"))
 
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*.tar.xz")), ids=lambda file: file.name)
+
+@pytest.fixture(params=ARCHIVES, ids=lambda file: file.name)
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with tarfile.open(request.param) as archive:
@@ -57,6 +61,16 @@ def test_a_stored_cache_takes_copies_and_new_rows(stored, head, more):
     import_(stored, head, "in", f"caches/{head}", backbone="toy")
     result = score(stored, champion, f"caches/{head}", "out")
     assert (result["rows_in"], result["rows_repeated"]) == (rows + 8, 0)
+
+
+@pytest.mark.parametrize("stored", ARCHIVES[2:], indirect=True, ids=lambda file: file.name)
+def test_a_cache_of_windows_opens_whole(stored):
+    before = pq.read_table("scores/videos")
+    options = {"precision": "fp32", "rescore": True, "workspace": "workspace"}
+    assert riskheads.score("danger", "caches/videos", to="scores/videos", alerts="alerts", **options).published
+    after, places = pq.read_table("scores/videos"), ["clip_id", "video_id", "frame", "time"]
+    assert after.select(places) == before.select(places)
+    assert after["danger"].to_numpy() == pytest.approx(before["danger"].to_numpy(), abs=1e-5)
 
 
 def test_mlflow_itself_loads_a_model_of_a_moved_workspace_beside_our_code(stored):
