@@ -8,17 +8,16 @@ import numpy as np
 import pyarrow as pa
 
 from heads.alerts import Alerts
-from heads.danger.events import DIGITS
+from heads.danger.events import DIGITS, HAIR
 from heads.danger.loss import HORIZON_SECONDS
 from heads.metrics.bootstrap import Chart, Guide, Metric, Resamples, ratio
 from heads.rows import Array
-from heads.rows.ragged import positions
+from heads.rows.ragged import positions, sort_keys
 from heads.rows.targets import Targets
 
 HOUR = 3600
 CURVE_POINTS = 25  # from the events' scores, and as many from the calm ones
 WORST_SHOWN, SECONDS_SHOWN = 3, 15
-HAIR = 10.0**-DIGITS
 LEAD = "event_lead"  # minus infinity for an event that was missed, and NaN for a row that stands for none
 BEGINS_FALSE_ALERT, CALM_HOURS = "begins_false_alert", "calm_hours"
 
@@ -73,17 +72,13 @@ class AlertQuality:
         _, firsts, event_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         nearest_row, by_tta = near[firsts], ~np.isfinite(starts[near])
 
-        # A row may be near several events. Complex numbers sort by their real part first, so one search finds them.
-        timed = np.flatnonzero(np.isfinite(starts[nearest_row]))
-        places = self._videos[self._in_order] + 1j * self._times[self._in_order]
-        events, reach = (
-            self._videos[nearest_row[timed]] + 1j * starts[nearest_row[timed]],
-            1j * (HORIZON_SECONDS + HAIR),
-        )
-        first = places.searchsorted(events - reach)
-        counts = places.searchsorted(events + reach) - first
+        timed = np.flatnonzero(np.isfinite(starts[nearest_row]))  # a row may be near several of these
+        videos, times, reach = self._videos[nearest_row[timed]], starts[nearest_row[timed]], HORIZON_SECONDS + HAIR
+        places = sort_keys(self._videos[self._in_order], self._times[self._in_order])
+        first = places.searchsorted(sort_keys(videos, times - reach))
+        counts = places.searchsorted(sort_keys(videos, times + reach)) - first
         rows = self._in_order[positions(first, counts)]
-        leads = (np.repeat(events.imag, counts) - self._times[rows]).round(DIGITS)
+        leads = (np.repeat(times, counts) - self._times[rows]).round(DIGITS)
         return _Events(
             rows=np.concatenate([near[by_tta], rows]),
             event_of=np.concatenate([event_of[by_tta], np.repeat(timed, counts)]),

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from heads.danger.events import DIGITS, EVENT_END, EVENT_TIME, Timing
+from heads.danger.events import DIGITS, EVENT_END, EVENT_TIME, Timing, shared_values
 from heads.danger.inputs import VALID, clip_lengths, last_times, valid_flags
 from heads.danger.loss import NO_HAZARD, danger_targets
 from heads.danger.settings import DangerOptions
@@ -62,11 +62,12 @@ class DangerLabels(Labels):
     def _hazards(self, table: pa.Table, timing: Timing, problems: Problems) -> Array:
         if not self.options.n_hazards or "hazard" not in table.column_names:
             return np.full(len(table), NO_HAZARD)
-        column = column_of(table, "hazard")
+        columns, list_of = shared_values(table, ["hazard"])
+        column = columns["hazard"]
         if timing.nearest is not None and timing.counts is not None and is_list(column.type):
-            counts = list_lengths(column)
+            counts, firsts = list_lengths(column)[list_of], starts_of(list_lengths(column))[list_of]
             problems.add((counts != timing.counts) & (counts * timing.counts > 0), "hazard needs one entry an event")
-            entries = pa.array(starts_of(counts) + timing.nearest, mask=timing.nearest >= counts)
+            entries = pa.array(firsts + timing.nearest, mask=timing.nearest >= counts)
             table = pa.table({"hazard": column.flatten().take(entries)})
         return class_indexes(table, "hazard", [str(kind) for kind in range(self.options.n_hazards)], problems)
 

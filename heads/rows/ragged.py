@@ -77,3 +77,10 @@ def runs_of_like_length(lengths: Array) -> Iterator[slice]:
             longest = max(longest, length)
             frames += length
     yield slice(start, len(lengths))
+
+
+def sort_keys(rows: Array, values: Array) -> Array:
+    """For one search in many rows at once: complex numbers sort by their real part first."""
+    keys = rows.astype(np.complex128)
+    keys.imag = values
+    return keys

@@ -204,7 +204,8 @@ class LabelTable:
         for name in listed if len(repeats) else ():
             by_key = column_of(self._labels, name).take(codes.argsort(kind="stable"))
             lists = pa.LargeListArray.from_arrays(edges_of(np.bincount(codes)), by_key)
-            labels = labels.set_column(labels.column_names.index(name), name, lists)
+            shared = pa.DictionaryArray.from_arrays(np.arange(len(lists)), lists)  # or each window would get a copy
+            labels = labels.set_column(labels.column_names.index(name), name, shared)
         return _Index(encoded.dictionary, labels)
 
     def _days(self, ids: pa.Array) -> pa.Array:

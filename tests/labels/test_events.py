@@ -1,10 +1,13 @@
 """Events that end, several in a video, and one number for a clip or a video."""
 
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from heads.danger.loss import CALM_TARGET
 from heads.rows import Problems
@@ -36,6 +39,18 @@ def test_windows_are_dangerous_from_before_each_event_until_its_end(tmp_path):
     assert (targets["clip_danger"][[*range(14, 25), *range(40, 80)]] == np.float32(CALM_TARGET)).all()
     assert targets["hazard"][[9, 15, 29, 50]].tolist() == [1, 1, 2, -1]
     assert targets["to_event"][[9, 15, 29, 50]].tolist() == [1, -5, 1, np.inf]
+
+
+@given(st.lists(st.tuples(st.integers(0, 45), st.none() | st.integers(0, 9)), min_size=1, max_size=5))
+def test_any_events_in_any_order_give_the_times_that_a_loop_finds(events):
+    events = [(start, np.inf if lasting is None else start + lasting) for start, lasting in events]
+    rows = [f"a,{start},{'' if end == np.inf else end}" for start, end in events]
+    with tempfile.TemporaryDirectory() as folder:
+        targets = labelled(Path(folder), "\n".join(["id,time_of_event,end_of_event", *rows]), VIDEOS[:1])
+    for now in range(40):
+        assert targets["last_tta"][now] == min((start - now for start, end in events if now <= end), default=np.inf)
+        assert targets["since_event"][now] == min((now - end for _, end in events if now > end), default=np.inf)
+        assert abs(targets["to_event"][now]) == min(abs(start - now) for start, _ in events)
 
 
 def test_events_may_stand_beside_the_features(tmp_path):
