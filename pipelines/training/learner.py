@@ -15,7 +15,6 @@ from pipelines.training.checkpoint import Sections
 from pipelines.training.conditioning import Mixing
 from pipelines.training.feed import MicroBatch
 from pipelines.training.job import TrainJob, Trial
-from pipelines.training.replay import Replays
 from pipelines.training.settings import TrainSettings
 
 FINAL_LR_SHARE = 0.02
@@ -91,22 +90,12 @@ class Learner:
         matrices = [parameter for parameter in self._parameters if parameter.ndim > 1]
         vectors = [parameter for parameter in self._parameters if parameter.ndim <= 1]
         groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}]
-        # What changes from step to step is a tensor, so that a recorded step sees it change.
-        self._new_share, lr = (torch.zeros((), device=compute.device) for _ in range(2))
-        self._optimizer = torch.optim.AdamW(groups, lr, fused=True, capturable=compute.on_gpu)
-        self._replays = Replays() if compute.on_gpu and ranks == 1 else None
+        self._optimizer = torch.optim.AdamW(groups, fused=True)
 
     def step(self, batch: list[MicroBatch], global_counts: Tensor, done: float, step: int) -> Tensor:
         """Learn from this rank's part of the `step`th batch. Returns its loss sums, without a device sync."""
         for group in self._optimizer.param_groups:
-            group["lr"].fill_(self._lr * lr_share(done, self._settings.warmup))
-        # At first the average follows closely, or it would hold on to the untrained weights.
-        self._new_share.fill_(max(1 - self._settings.averaging, 3 / (step + 2)))
-        if self._replays:
-            return self._replays.take(self._learn, batch, global_counts)
-        return self._learn(batch, global_counts)
-
-    def _learn(self, batch: list[MicroBatch], global_counts: Tensor) -> Tensor:
+            group["lr"] = self._lr * lr_share(done, self._settings.warmup)
         self._optimizer.zero_grad()
         sums: Tensor = self._synced(batch)
         loss = sums @ torch.where(global_counts > 0, self._term_weights / global_counts, 0)
@@ -115,10 +104,15 @@ class Learner:
         if norm.is_cuda or norm > self._settings.max_grad_norm:  # asking a GPU would cost more than scaling by one
             nn.utils.clip_grads_with_norm_(self._parameters, self._settings.max_grad_norm, norm, foreach=True)
         self._optimizer.step()
-        with torch.no_grad():
-            for averaged, parameter in zip(self.averaged.parameters(), self._parameters, strict=True):
-                averaged.lerp_(parameter, self._new_share)
+        self._average(step)
         return sums.detach()
+
+    @torch.no_grad()
+    def _average(self, step: int) -> None:
+        """At first it follows closely, or it would hold on to the untrained weights."""
+        share = max(1 - self._settings.averaging, 3 / (step + 2))
+        for averaged, parameter in zip(self.averaged.parameters(), self._parameters, strict=True):
+            averaged.lerp_(parameter, share)
 
     def weights(self) -> dict[str, Tensor]:
         return {name: value.clone() for name, value in self.averaged.head.state_dict().items()}

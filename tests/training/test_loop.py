@@ -164,19 +164,6 @@ def test_a_gpu_learns_what_a_cpu_does(make_job, head, rows, options):
         assert found == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize(("head", "rows", "options"), HEADS_AND_ROWS)
-def test_recorded_steps_equal_plain_ones(make_job, monkeypatch, head, rows, options, precision):
-    job, replays = make_job(head, rows, options, epochs=3, batch_size=8, precision=precision), []
-    replay = torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    state, recorded = run(job, torch.device("cuda"))
-    assert len(replays) > state.steps
-    monkeypatch.setattr("pipelines.training.replay.MOST_SHAPES", 0)
-    torch.testing.assert_close(recorded, run(elsewhere(job, "plain"), torch.device("cuda"))[1], atol=0, rtol=0)
-
-
 TRIED = {"train.seed": [1, 2], "train.batch_size": [16, 50], "train.patience": [1, 9]}
 
 
