@@ -103,11 +103,15 @@ class AlertQuality:
         false = self._calm[rows[alerts.first]]
         return Alerts(rows[alerts.first[false]], rows[alerts.last[false]], rows[alerts.peak[false]])
 
+    @cached_property
+    def _own_false_alerts(self) -> Alerts:
+        return self._false_alerts(self._alerting)
+
     def by_row(self) -> dict[str, Array]:
         """Found on whole videos, so that any slice of the rows can be summed. An event goes to its nearest row."""
         events, leads, false = self._events, np.full(len(self._scores), np.nan), np.zeros(len(self._scores), bool)
         leads[events.nearest_row] = events.highest(np.where(self._alerting[events.rows], events.leads, -np.inf))
-        false[self._false_alerts(self._alerting).first] = True
+        false[self._own_false_alerts.first] = True
         return {LEAD: leads, BEGINS_FALSE_ALERT: false, CALM_HOURS: self._calm_hours}
 
     def curve(self) -> list[Chart]:
@@ -121,7 +125,7 @@ class AlertQuality:
         counts = np.array([len(self._false_alerts(self._scores >= cut_off).first) for cut_off in cut_offs])
         # Under a low cut-off alerts run together, which must not pass for having fewer.
         rates, recalls = np.maximum.accumulate(counts) / hours, (peaks >= cut_offs[:, None]).mean(1)
-        own_rate = len(self._false_alerts(self._alerting).first) / hours
+        own_rate = len(self._own_false_alerts.first) / hours
         own_recall = self._events.peak(self._alerting).mean()
         series = {"any cut-off": (rates, recalls), "its own": (np.array([own_rate]), np.array([own_recall]))}
         return [Chart("Events caught against false alerts", "false alerts an hour", "share of events", series)]
@@ -134,7 +138,7 @@ class AlertQuality:
         for row in missed[:WORST_SHOWN]:
             start = self._times[row] + self._targets["to_event"][row]
             charts.append(self._risk_curve(f"Missed: video {names[row]} at {start:.1f} s", row, start, cut_off))
-        peaks = self._false_alerts(self._alerting).peak
+        peaks = self._own_false_alerts.peak
         for row in peaks[(-self._scores[peaks]).argsort(kind="stable")][:WORST_SHOWN]:
             time = self._times[row]
             charts.append(self._risk_curve(f"False alert: video {names[row]} at {time:.1f} s", row, time, cut_off))

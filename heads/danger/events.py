@@ -17,15 +17,22 @@ HAIR = 10.0**-DIGITS
 
 
 @dataclass(frozen=True)
+class NearestEvent:
+    """For each clip, the event of its video whose start is nearest."""
+
+    start: Array  # infinite if the video has none
+    position: Array  # among the video's events
+    of_how_many: Array
+
+
+@dataclass(frozen=True)
 class Timing:
     """In seconds, and infinite where there is no such event."""
 
     tta: Array  # for each frame: to the first event that has not ended
     labelled: Array  # this and the rest are for each clip, from its last valid frame
     since_end: Array  # of the latest event that is over
-    nearest: Array | None = None  # the position among its video's of the event whose start is nearest
-    nearest_start: Array | None = None
-    counts: Array | None = None  # of its video's events
+    nearest: NearestEvent | None = None  # `tta` labels name no events
 
     @classmethod
     def from_tta(cls, tta: Array, labelled: Array) -> Self:
@@ -53,11 +60,9 @@ class Timing:
         since_end = np.where(over > 0, now - ends[of_clips, over - 1], np.inf)
         coming = _count_below(starts, of_clips, now)
         latest = (coming - 1).clip(min=0)
-        nearest = np.where(now - starts[of_clips, latest] <= starts[of_clips, coming] - now, latest, coming)
-        counts = np.isfinite(starts).sum(1)[of_clips]
-        return cls(
-            tta, np.ones(len(table), bool), since_end, order[of_clips, nearest], starts[of_clips, nearest], counts
-        )
+        closer = np.where(now - starts[of_clips, latest] <= starts[of_clips, coming] - now, latest, coming)
+        nearest = NearestEvent(starts[of_clips, closer], order[of_clips, closer], np.isfinite(starts).sum(1)[of_clips])
+        return cls(tta, np.ones(len(table), bool), since_end, nearest)
 
 
 def _count_below(ascending: Array, rows: Array, values: Array) -> Array:

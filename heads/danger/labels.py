@@ -42,7 +42,11 @@ class DangerLabels(Labels):
             if name not in table.column_names:
                 continue
             is_by_frame = name == "danger" and is_list(column_of(table, name).type)
-            given, present = per_frame(table, name, lengths, problems) if is_by_frame else _per_clip(table, name)
+            if is_by_frame:
+                given, present = per_frame(table, name, lengths, problems)
+            else:
+                numbers, present = _per_clip(table, name)
+                given = np.repeat(numbers, lengths)
             used, labelled = present & ~labelled, labelled | present
             frames = np.repeat(used, lengths)
             outside = frames & valid & ~((given >= 0) & (given <= 1))
@@ -64,10 +68,12 @@ class DangerLabels(Labels):
             return np.full(len(table), NO_HAZARD)
         columns, list_of = shared_values(table, ["hazard"])
         column = columns["hazard"]
-        if timing.nearest is not None and timing.counts is not None and is_list(column.type):
-            counts, firsts = list_lengths(column)[list_of], starts_of(list_lengths(column))[list_of]
-            problems.add((counts != timing.counts) & (counts * timing.counts > 0), "hazard needs one entry an event")
-            entries = pa.array(firsts + timing.nearest, mask=timing.nearest >= counts)
+        if (event := timing.nearest) and is_list(column.type):
+            sizes = list_lengths(column)
+            counts, firsts = sizes[list_of], starts_of(sizes)[list_of]
+            is_uneven = (counts != event.of_how_many) & (counts > 0) & (event.of_how_many > 0)
+            problems.add(is_uneven, "hazard needs one entry an event")
+            entries = pa.array(firsts + event.position, mask=event.position >= counts)
             table = pa.table({"hazard": column.flatten().take(entries)})
         return class_indexes(table, "hazard", [str(kind) for kind in range(self.options.n_hazards)], problems)
 
@@ -133,10 +139,11 @@ def _timing(table: pa.Table, lengths: Array, valid: Array, problems: Problems) -
         return Timing.from_tta(tta, present | _null_is_no_event(table))
     if EVENT_TIME in table.column_names:
         timing = Timing.from_events(table, lengths, valid, problems)
-        if VIDEO_DANGER not in table.column_names:
+        if not timing.nearest or VIDEO_DANGER not in table.column_names:
             return timing
-        is_dangerous_somewhere = _per_clip(table, VIDEO_DANGER)[0][starts_of(lengths)] >= 0.5
-        return replace(timing, labelled=(timing.counts != 0) | ~is_dangerous_somewhere)
+        video_danger, _ = _per_clip(table, VIDEO_DANGER)
+        is_dangerous_somewhere = video_danger >= 0.5
+        return replace(timing, labelled=(timing.nearest.of_how_many > 0) | ~is_dangerous_somewhere)
     return Timing.from_tta(np.full(len(valid), np.inf), np.zeros(len(table), bool))
 
 
@@ -146,7 +153,7 @@ def _null_is_no_event(table: pa.Table) -> bool:
 
 
 def _per_clip(table: pa.Table, name: str) -> tuple[Array, Array]:
-    """`per_frame` for a column of one number a clip."""
+    """A column of one number a clip as floats, NaN where absent, and which clips have one."""
     column = column_of(table, name)
     present = ~is_missing(column)
     try:
@@ -155,13 +162,13 @@ def _per_clip(table: pa.Table, name: str) -> tuple[Array, Array]:
         raise ColumnError(f"{name} must hold numbers from 0 to 1. {error}") from error
     values = np.full(len(table), np.nan)
     values[present] = numbers
-    return np.repeat(values, clip_lengths(table)), present
+    return values, present
 
 
 def _in_time(table: pa.Table, timing: Timing, soonest: Array) -> Arrays:
     """In seconds from each clip's last frame: infinite with no event, NaN without such a label."""
     times, last_tta = last_times(table), np.where(timing.labelled, soonest, np.nan)
-    starts = timing.nearest_start
+    starts = timing.nearest.start if timing.nearest else None
     return {
         "time": times,
         "last_tta": last_tta,

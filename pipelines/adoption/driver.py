@@ -88,9 +88,8 @@ def register(
 
 def _champions_windows(session: Session, name: str, head: str) -> SettingValues:
     """Without them, the new version would take each of the videos that the champion gets for one clip."""
-    champion = session.registry.champion(name)
-    bundle = session.registry.readable(champion) if champion else None
-    windowing = bundle.model.spec.windowing if bundle and bundle.model.spec.kind == head else None
+    champion = session.registry.champions_spec(name, head)
+    windowing = champion.windowing if champion else None
     return {"window": windowing.length, "stride": windowing.stride} if windowing else {}
 
 

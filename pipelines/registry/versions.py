@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from heads.spec import HeadSpec
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.keys.seen import SeenRows
 from pipelines.registry.bundle import Bundle
@@ -114,6 +115,12 @@ class Registry(UsesStore):
 
     def _fetch_seen(self, name: str, number: int) -> SeenRows:
         return ModelFiles(self._store, name, number).seen_rows()
+
+    def champions_spec(self, name: str, kind: str) -> HeadSpec | None:
+        """For a new version to take settings from. None unless there is a readable champion of that kind of head."""
+        champion = self.champion(name)
+        bundle = self.readable(champion) if champion else None
+        return bundle.model.spec if bundle and bundle.model.spec.kind == kind else None
 
     def champions_backbone(self, name: str, before: int | None = None) -> str | None:
         """The tag of the latest champion that has one. A later version without a tag takes that."""

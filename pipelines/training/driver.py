@@ -53,11 +53,10 @@ def train(session: Session, request: TrainRequest) -> TrainResult:
 
 def _with_band_rule(session: Session, request: TrainRequest) -> TrainRequest:
     """Whoever reads a name's bands relies on what they mean, so the champion's rule stays."""
-    champion = session.registry.champion(checked_name(request.name))
-    bundle = session.registry.readable(champion) if champion else None
-    if not bundle or bundle.model.spec.kind != request.spec.kind:
+    champion = session.registry.champions_spec(checked_name(request.name), request.spec.kind)
+    if not champion:
         return request
-    return replace(request, spec=request.spec.updated(**bundle.model.spec.bands.rule(request.spec.given())))
+    return replace(request, spec=request.spec.updated(**champion.bands.rule(request.spec.given())))
 
 
 def _settings_digest(request: TrainRequest, inputs: TrainInputs) -> str:
