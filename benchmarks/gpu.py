@@ -25,14 +25,14 @@ from heads.scorer import Scorer
 from pipelines.features.cache.data_file import CacheFile
 from pipelines.features.discovery import discover
 from pipelines.features.specs import make_spec
+from pipelines.quality.scaling import Scaling
 from pipelines.registry.model_history import Epoch
 from pipelines.runtime.device import local_device
 from pipelines.runtime.pool import on_threads
-from pipelines.scoring.worker import ScoreOptions, ShardScorer
+from pipelines.scoring.worker import ScoreOptions, ScoreWorker, ShardScorer
 from pipelines.storage.location import Location
 from pipelines.storage.shard import Shard
 from pipelines.training.checkpoint import RunFolder
-from pipelines.training.conditioning import Scaling
 from pipelines.training.feature_reads import RowGroup, fetch
 from pipelines.training.feed import Split
 from pipelines.training.job import TrainJob, Trial
@@ -94,7 +94,7 @@ def plain_loop(action: str, rows: int, device: torch.device, held: bool = False)
 
 def our_scoring(model: Model, shards: list[Shard], rows: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        scorer = ShardScorer(model, "", ScoreOptions(), Location(folder))
+        scorer = ScoreWorker([ShardScorer(model, "", ScoreOptions(), Location(folder))])
         return rate(rows, lambda: list(on_threads(scorer, [[shard] for shard in shards], wants_gpu=True)))
 
 

@@ -73,6 +73,16 @@ def window_rows(
     return rows if rejected is None else filtered(rows, problems.ok)
 
 
+def as_taken_by(spec: HeadSpec, rows: Rows) -> Rows:
+    """Rows that were read for any model of their kind, less those that this one refuses."""
+    problems = Problems(len(rows.table))
+    refused = _rejected_by_the_model(spec, rows.table, rows.inputs_given, problems)
+    if refused is None:
+        return rows
+    rejected = pa.concat_tables([rows.rejected, refused], promote_options="permissive") if rows.rejected else refused
+    return replace(filtered(rows, problems.ok), rejected=rejected)
+
+
 def filtered(rows: Rows, keep: Array) -> Rows:
     table, lengths = rows.table.filter(keep), None if rows.lengths is None else rows.lengths[keep]
     if rows.windows:

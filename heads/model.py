@@ -13,7 +13,7 @@ from heads.catalog import HEADS
 from heads.checksums import VERSION, DamagedError, UnknownFormatError, checksum, decode_record, encode_record
 from heads.spec import HeadSpec
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 WEIGHTS_FILE = "weights.safetensors"
 CARD_FILE = "model.json"
 CENTRE_FILE = "centre.safetensors"

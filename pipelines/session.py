@@ -39,6 +39,10 @@ class Session:
         self._workspace.open()
         return self._workspace
 
+    def has_workspace(self) -> bool:
+        """Without making one."""
+        return self._workspace.exists()
+
     def require_lasting(self, location: Location, what: str) -> None:
         if in_ray_job() and "/runtime_resources/" in location.path and Location.of(Path()).contains(location):
             raise UsageError(

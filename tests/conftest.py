@@ -9,6 +9,7 @@ from pipelines.session import Session
 from pipelines.training import launch
 from pipelines.training.feature_reads import fetch
 from pipelines.training.loop import TrainLoop
+from tests.nights import Team
 from tests.support import at
 
 pytest_plugins = ["tests.servers"]
@@ -61,3 +62,8 @@ def session(tmp_path, empty_workspace, monkeypatch):
 def training_without_ray(monkeypatch):
     """The real loop, in this process, for tests of what comes before and after it. System tests run it on Ray."""
     monkeypatch.setattr(launch, "fit", lambda _, __, job, *___: TrainLoop(job, torch.device("cpu"), fetch).run())
+
+
+@pytest.fixture
+def team(session, monkeypatch):
+    return Team(monkeypatch)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import safetensors.torch
 import torch
 
+import riskheads
 from heads.rows.sequences import tensor_to_lists
 from pipelines.adoption import driver as registering
 from pipelines.features.compatibility import fit_to_data
@@ -21,7 +22,6 @@ from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
 from pipelines.features.specs import make_spec
 from pipelines.importing import driver as importing
-from pipelines.importing import forgetting
 from pipelines.registry.model_ref import ModelRef
 from pipelines.scoring import driver as scoring
 from pipelines.scoring.worker import ScoreOptions
@@ -119,7 +119,7 @@ def import_(session, head, source, cache, dtype=None, head_options=None, on_over
 
 
 def forget(cache, *sources):
-    return forgetting.forget(at(cache), list(map(str, sources)))
+    return riskheads.forget(cache, source=sources)
 
 
 def random_weights(head, seed=0, width=WIDTH, **options):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from torch import Tensor
 
 from heads.danger.inputs import clip_lengths, valid_flags
 from heads.danger.labels import is_dangerous
@@ -23,9 +24,13 @@ class DangerBands(Bands):
 
     score_column = "danger"
     told_of_a_peak = ("hazard",)
+    has_smooth_score = True
+
+    def smooth_score(self, logits: Tensors) -> Tensor:
+        return logits["clip_logit"].sigmoid()
 
     def score_and_band(self, logits: Tensors) -> dict[str, pa.Array]:
-        clip = logits["clip_logit"].sigmoid().numpy()
+        clip = self.smooth_score(logits).numpy()
         band = np.searchsorted([self.fitted.observe_from, self.fitted.alert_from], clip, side="right")
         return {"danger": pa.array(clip), BAND: pa.array(BANDS).take(band)}
 

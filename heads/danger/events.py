@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from heads.danger.inputs import TIME, last_times
+from heads.danger.inputs import last_times
+from heads.danger.settings import TIME
 from heads.rows import Array, ColumnError, Problems
 from heads.rows.ragged import any_by_row, padded, real_frames, sort_keys
 from heads.rows.sequences import column_of, is_list, list_lengths, per_frame

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from heads.danger.bands import BANDS
-from heads.danger.inputs import VALID
 from heads.danger.network import DangerHead
-from heads.danger.settings import DangerFitted, DangerOptions
+from heads.danger.settings import VALID, DangerFitted, DangerOptions
 from heads.rows import Arrays
 from heads.spec import Export, SettingValues
 

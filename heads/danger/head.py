@@ -3,10 +3,10 @@
 from heads.danger.bands import DangerBands
 from heads.danger.events import EVENT_END, EVENT_TIME
 from heads.danger.export import DangerExport
-from heads.danger.inputs import TIME, VALID, DangerInputs
+from heads.danger.inputs import DangerInputs
 from heads.danger.labels import VIDEO_DANGER, DangerLabels
 from heads.danger.metrics import DangerMetrics
-from heads.danger.settings import DangerFitted, DangerOptions
+from heads.danger.settings import TIME, VALID, DangerFitted, DangerOptions
 from heads.danger.task import DangerTask
 from heads.spec import Columns, Head
 from heads.spec.columns import Timeline

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from heads.danger.settings import MAX_FRAMES, DangerFitted, DangerOptions
+from heads.danger.published import inputs_from_scores
+from heads.danger.settings import MAX_FRAMES, TIME, VALID, DangerFitted, DangerOptions
 from heads.rows import Array, Arrays, ColumnError, Problems, RowSummary
 from heads.rows.ragged import by_row, count_by_row, padded
 from heads.rows.sequences import Sequences, column_of, frame_mask, list_lengths, masked, per_frame, to_lists
 from heads.rows.windows import FRAME_INDEX
 from heads.spec import Inputs, SettingValues, Tensors
 
-VALID, TIME = "valid_frames", "frame_time"
 CUT_VIDEOS = "for whole videos, give a --window that fits, and video_id in place of clip_id"
 
 
@@ -77,6 +77,9 @@ class DangerInputs(Inputs):
 
     def arrays(self, table: pa.Table) -> Arrays:
         return {VALID: padded(valid_flags(table), clip_lengths(table))}
+
+    def from_scores(self, scores: pa.Table) -> dict[str, pa.Array]:
+        return inputs_from_scores(scores)
 
     def typical_vector(self, features: Tensor, inputs: Tensors) -> Tensor:
         valid = inputs[VALID]

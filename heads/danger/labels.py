@@ -8,9 +8,9 @@ import pyarrow as pa
 import torch
 
 from heads.danger.events import DIGITS, EVENT_END, EVENT_TIME, Timing, shared_values
-from heads.danger.inputs import VALID, clip_lengths, last_times, valid_flags
+from heads.danger.inputs import clip_lengths, last_times, valid_flags
 from heads.danger.loss import NO_HAZARD, danger_targets
-from heads.danger.settings import DangerOptions
+from heads.danger.settings import VALID, DangerOptions
 from heads.rows import Array, Arrays, ColumnError, Problems
 from heads.rows.labels import class_indexes
 from heads.rows.ragged import any_by_row, by_row, starts_of

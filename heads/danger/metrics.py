@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from heads.danger.event_metrics import LEAD, AlertQuality, alert_metrics, is_calm
 from heads.danger.labels import is_dangerous
 from heads.danger.loss import HORIZON_SECONDS, NO_HAZARD
+from heads.danger.published import TIMES_ASSUMED
 from heads.danger.settings import DangerFitted, DangerOptions
 from heads.metrics.bootstrap import Assessment, Chart, Guide, Metric, MetricOptions, Resamples
 from heads.metrics.ranking import Ranking
@@ -31,6 +32,7 @@ class DangerMetrics(Metrics):
 
     gate = "average_precision"
     acted_on = ("event_recall", "false_alerts_per_hour")
+    reads = (BAND, "frame_danger", "hazard", TIMES_ASSUMED)
     names = (
         "auroc",
         "average_precision",
@@ -77,6 +79,9 @@ class DangerMetrics(Metrics):
             "clip_error": _error("clip", clip, targets["clip_danger"], np.arange(len(clip)), resamples),
             "frame_error": _error("frame", frame, frame_target, clip_of_frame, resamples),
         }
+        if TIMES_ASSUMED in scores.column_names and np.isfinite(targets["event"]).any():
+            for name in ("frame_auroc", "frame_average_precision", "frame_error"):
+                metrics[name] = Metric(metrics[name].title, undefined="the scores lack frame_time; add it to `keep`")
         if "hazard" in scores.column_names:
             metrics["hazard_accuracy"] = _hazard_accuracy(scores["hazard"].to_numpy(), targets["hazard"], resamples)
         charts = clips.charts("danger", ("calm", "dangerous"))

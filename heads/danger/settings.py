@@ -10,6 +10,7 @@ from heads.rows.windows import MAX_WINDOW, Windowing
 from heads.spec import MAX_CLASSES, MAX_WIDTH, Fitted, Names, Options, SettingValues
 
 MAX_FRAMES = 4096
+VALID, TIME = "valid_frames", "frame_time"
 
 
 class DangerOptions(Options):

@@ -4,9 +4,8 @@ import torch
 from torch import Tensor
 
 from heads.danger import loss
-from heads.danger.inputs import VALID
 from heads.danger.network import DangerHead
-from heads.danger.settings import MAX_FRAMES, DangerFitted, DangerOptions
+from heads.danger.settings import MAX_FRAMES, VALID, DangerFitted, DangerOptions
 from heads.rows import Array
 from heads.rows.ragged import count_by_row
 from heads.rows.targets import Targets

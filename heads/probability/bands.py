@@ -20,6 +20,10 @@ class ProbabilityBands(Bands):
     fitted: ProbabilityFitted
 
     score_column = "score"
+    has_smooth_score = True
+
+    def smooth_score(self, logits: Tensors) -> torch.Tensor:
+        return _smooth_chances(logits, self.fitted.temperature)[:, self.options.headline_index]
 
     def score_and_band(self, logits: Tensors) -> dict[str, pa.Array]:
         chances, classes = _chances(logits, self.fitted.temperature), self.options.class_list
@@ -89,8 +93,12 @@ class ProbabilityBands(Bands):
         return rule | {"band_shares": self.options.band_shares} if rule and self.options.band_shares else rule
 
 
+def _smooth_chances(logits: Tensors, temperature: float | None) -> torch.Tensor:
+    return (logits["logits"] / (temperature or 1)).softmax(-1)
+
+
 def _chances(logits: Tensors, temperature: float | None) -> Array:
-    return (logits["logits"] / (temperature or 1)).softmax(-1).numpy()
+    return _smooth_chances(logits, temperature).numpy()
 
 
 def _best_temperature(logits: Tensors, targets: Targets) -> float:

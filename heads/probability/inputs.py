@@ -29,6 +29,12 @@ class ProbabilityInputs(Inputs):
         if column == "pooled":
             problems.add(sequences.lengths > 1, "wrong shape: pooled must be one vector a row")
             return table, sequences.first(np.ones_like(sequences.lengths)).padded()[:, 0].float()
+        return table, _pooled(sequences, self._counts(table, sequences, problems))
+
+    def pooled_counts(self, table: pa.Table, sequences: Sequences) -> Array:
+        return self._counts(table, sequences, Problems(len(table)))
+
+    def _counts(self, table: pa.Table, sequences: Sequences, problems: Problems) -> Array:
         limit = self.options.num_tx_positions
         given = np.full(len(table), np.nan)
         if "tx_length" in table.column_names:
@@ -42,8 +48,7 @@ class ProbabilityInputs(Inputs):
         problems.add(short, "tx_length is more than the row's positions")
         problems.add((counts < 1) | (counts != counts.round()), "tx_length is not a whole number from 1 up")
         # A rejected row needs only a count that is safe to pool.
-        counts = np.where(problems.ok, counts, np.minimum(sequences.lengths, 1))
-        return table, _pooled(sequences, counts.astype(np.int64))
+        return np.where(problems.ok, counts, np.minimum(sequences.lengths, 1)).astype(np.int64)
 
     def check(self, table: pa.Table, inputs_given: Mapping[str, bool], problems: Problems) -> None:
         if (

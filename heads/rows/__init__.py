@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 if TYPE_CHECKING:
+    from heads.rows.sequences import Sequences
     from heads.rows.windows import Windows
 
 Array = NDArray[Any]
@@ -58,6 +59,7 @@ class Rows:
     lengths: Array | None = None  # of rows that are sequences, before they were padded
     inputs_given: Mapping[str, bool] = field(default_factory=dict)  # each optional input that bears on the features
     windows: "Windows | None" = None  # then `features` are the frames [F, D] that the rows share, and no others
+    unpooled: "Sequences | None" = None  # the vectors that `features` were pooled from, if they were asked for
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import pyarrow as pa
+from torch import Tensor
 
 from heads.rows import Array
 from heads.rows.targets import Targets
@@ -17,10 +18,15 @@ BAND = "band"
 class Bands(Part):
     score_column: ClassVar[str]
     told_of_a_peak: ClassVar[tuple[str, ...]] = ()  # the output columns that an alert takes from its highest row
+    has_smooth_score: ClassVar[bool] = False
 
     @abstractmethod
     def score_and_band(self, logits: Tensors) -> dict[str, pa.Array]:
         """Under the names `score_column` and BAND."""
+
+    def smooth_score(self, logits: Tensors) -> Tensor:
+        """The score as a tensor that has a gradient, for reasons."""
+        raise NotImplementedError
 
     def output_columns(self, logits: Tensors, table: pa.Table) -> dict[str, pa.Array]:
         return self.score_and_band(logits)

@@ -36,6 +36,10 @@ class Columns:
         return [name for name in (self.id, self.date, *self.features, *self.inputs) if name]
 
     @property
+    def for_labelling(self) -> tuple[str, ...]:
+        return (*self.labels, *self.inputs, self.group or self.id)
+
+    @property
     def cached_feature(self) -> str:
         """A cache stores the last of the `features`."""
         return list(self.features)[-1]

@@ -72,5 +72,9 @@ class HeadSpec:
     def updated(self, **settings: Any) -> "HeadSpec":
         return self.head.spec(self.given() | settings)
 
+    def unfitted(self) -> "HeadSpec":
+        """It reads what this one does, and refuses no row for being unlike the training rows."""
+        return self.head.spec(self.options.given())
+
     def with_width(self, width: int) -> "HeadSpec":
         return self.updated(**{self.options.width_name(): width})

@@ -36,6 +36,14 @@ class Inputs(Part):
         """What the network needs of prepared rows besides their features."""
         return {}
 
+    def from_scores(self, scores: pa.Table) -> dict[str, pa.Array]:
+        """The columns of prepared rows that labels need, as far as their published scores tell."""
+        return {}
+
+    def pooled_counts(self, table: pa.Table, sequences: Sequences) -> Array | None:
+        """Where `prepare` takes the mean of each raw row's leading vectors: of how many."""
+        return None
+
     def typical_vector(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
         """One vector [B, D] to stand for each row in drift checks."""
         return features.float()

@@ -1,5 +1,6 @@
 """One function for each command. Each imports its folder only when it is called, so that `--help` is instant."""
 
+from pipelines.api.afterwards import monitor, review
 from pipelines.api.exports import export
 from pipelines.api.features import forget, import_features, inspect
 from pipelines.api.jobs import demo, nightly
@@ -15,9 +16,11 @@ __all__ = [
     "inspect",
     "load",
     "models",
+    "monitor",
     "nightly",
     "promote",
     "register",
+    "review",
     "rollback",
     "score",
     "train",

@@ -15,6 +15,7 @@ from pipelines.api.arguments import Place
 from pipelines.base.errors import UsageError, explain
 from pipelines.base.process_state import READ_ONLY_WARNING, WhileInUse, clear_call_caches, redacted_logging
 from pipelines.base.progress import reporting
+from pipelines.features.cache.erased import again_if_forgotten
 from pipelines.session import Session
 from pipelines.storage.location import Location
 from pipelines.storage.log import Log
@@ -49,7 +50,7 @@ def api_function(function: Callable[P, R]) -> Callable[P, R]:
         checked = {name: _checked(name, value, types[name]) for name, value in given.items()}
         with _borrowed_process, reporting():
             try:
-                return function(**checked)  # type: ignore[call-arg]
+                return again_if_forgotten(lambda: function(**checked))  # type: ignore[call-arg]
             except Exception as error:
                 if expected := explain(error):
                     raise expected from None  # the library's own error may have credentials in it

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from typing import Literal
 
 from pipelines.api.arguments import (
@@ -14,12 +15,16 @@ from pipelines.api.arguments import (
     Share,
     WorkerCount,
     as_list,
+    location,
     read_options,
 )
 from pipelines.api.calls import RAY_DATA, api_function, open_session
+from pipelines.base.errors import UsageError
 from pipelines.base.settings import MAX_REJECTS
-from pipelines.importing.results import ForgetResult, ImportResult
+from pipelines.forgetting.results import ForgetResult
+from pipelines.importing.results import ImportResult
 from pipelines.inspection.results import InspectResult
+from pipelines.nightly.config import parse_date
 from pipelines.runtime.workers import Workers
 from pipelines.storage.location import Location
 from pipelines.training.settings import head_settings
@@ -64,11 +69,33 @@ def import_features(
 
 
 @api_function
-def forget(cache: Place, *, source: Places, workspace: Place | None = None) -> ForgetResult:
-    """Take sources out of a cache. No import brings the same rows back."""
-    from pipelines.importing import forgetting
+def forget(
+    cache: Place,
+    *,
+    ids: Place | None = None,
+    source: Places | None = None,
+    before: str | datetime.date | None = None,
+    scores: Places | None = None,
+    column: ColumnNames | None = None,
+    workspace: Place | None = None,
+) -> ForgetResult:
+    """Erase rows from a cache, the workspace and published scores. No import brings them back."""
+    if [ids is not None, bool(source), before is not None].count(True) != 1:
+        raise UsageError("forget takes one of --ids, --source and --before.", "Run it once for each.")
+    with open_session(workspace) as session:
+        from pipelines.forgetting import driver
 
-    return forgetting.forget(Location.of(cache), as_list(source))
+        if workspace and not session.has_workspace():
+            raise UsageError(f"There is no workspace at {workspace}.", "Check --workspace.")
+        request = driver.ForgetRequest(
+            cache=Location.of(cache),
+            ids=location(ids),
+            sources=as_list(source or []),
+            before=None if before is None else parse_date(str(before)),
+            scores=[Location.of(place) for place in as_list(scores or [])],
+            read=read_options(column, None, None, None),
+        )
+        return driver.forget(session, request)
 
 
 @api_function

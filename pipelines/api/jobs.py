@@ -10,12 +10,13 @@ from pipelines.api.calls import RAY_TRAIN, api_function, open_session
 from pipelines.demo.results import DemoResult
 from pipelines.nightly.config import NightlyConfig, parse_date, today
 from pipelines.nightly.results import NightlyResult
+from pipelines.runtime.environments import in_ray_job
 from pipelines.storage.location import Location
 
 
 @api_function
 def demo(folder: Place = "riskheads-demo", *, workspace: Place | None = None) -> DemoResult:
-    """Run both heads on generated data, from import to scores and a report."""
+    """Run both heads on generated data, from import to a week of nights and the monitor's page."""
     root = Location.of(folder)
     with open_session(workspace, root / "workspace", embedded=True, warm_up=RAY_TRAIN) as session:
         from pipelines.demo import driver
@@ -33,7 +34,7 @@ def nightly(
     accept_drift: bool = False,
     workspace: Place | None = None,
 ) -> NightlyResult:
-    """Import, retrain, promote, score and publish, for every model in CONFIG."""
+    """Import, retrain, promote, score, publish and monitor, for every model in CONFIG."""
     file = Path(config)
     chosen = NightlyConfig.read(file)
     night = parse_date(str(date)) if date else today()
@@ -41,4 +42,5 @@ def nightly(
     with open_session(workspace, named_in_file) as session:
         from pipelines.nightly import driver
 
-        return driver.nightly(session, chosen, file.parent, night, replace, dry_run, accept_drift)
+        lasting = None if in_ray_job() else str(file.resolve())  # a job has only a copy
+        return driver.nightly(session, chosen, file.parent, night, replace, dry_run, accept_drift, lasting)

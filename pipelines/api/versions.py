@@ -23,7 +23,7 @@ from pipelines.api.arguments import (
 )
 from pipelines.api.calls import RAY_DATA, RAY_TRAIN, api_function, open_session
 from pipelines.base.errors import UsageError
-from pipelines.base.settings import MAX_REJECTS
+from pipelines.base.settings import CONFIDENCE, MAX_REJECTS
 from pipelines.evaluation.results import EvaluateResult
 from pipelines.promotion.results import ModelsResult, PromoteResult, RollbackResult
 from pipelines.registry.model_ref import CHALLENGER, ModelRef, checked_name
@@ -152,11 +152,12 @@ def promote(
     model: str,
     *,
     on: Place | None = None,
+    shadow: Place | None = None,
     force: bool = False,
     unseen: bool = False,
     labels: Place | None = None,
     metric: str | None = None,
-    confidence: Confidence = 0.95,
+    confidence: Confidence = CONFIDENCE,
     workers: WorkerCount | None = None,
     backbone: str | None = None,
     window: Frames | None = None,
@@ -169,29 +170,36 @@ def promote(
     workspace: Place | None = None,
 ) -> PromoteResult:
     """Make a model the champion, if it is better. A bare name means its challenger."""
-    if force == (on is not None):
+    if [on is not None, shadow is not None, force].count(True) != 1:
         raise UsageError(
-            "promote takes either --on DATA or --force.", "--on compares the model with the champion first."
+            "promote takes either --on DATA, --shadow SCORES or --force.",
+            "--on compares the model with the champion first.",
         )
+    if shadow is not None and labels is None:
+        raise UsageError("--shadow needs --labels.", "Give the labels of the published nights.")
     with open_session(workspace, warm_up=RAY_DATA if workers else None) as session:
         from pipelines.evaluation.held_out import EvaluateRequest
+        from pipelines.evaluation.published import Published
         from pipelines.promotion import driver
+        from pipelines.scoring.nights import nights_of_one_output
         from pipelines.scoring.worker import ScoreOptions
 
-        request = None
+        read = read_options(column, shape, backbone, timezone, max_rejects).for_videos(window, stride, fps)
+        request: EvaluateRequest | Published | None = None
         if on is not None:
-            read = read_options(column, shape, backbone, timezone, max_rejects).for_videos(window, stride, fps)
             options = ScoreOptions(read=read)
             request = EvaluateRequest(
                 Location.of(on), location(labels), options=options, workers=Workers.parse(workers)
             )
+        if shadow is not None:
+            request = Published(session, nights_of_one_output(Location.of(shadow)), location(labels), read)
         challenger = session.registry.resolve(ModelRef.parse(model, CHALLENGER))
         return driver.promote(session, challenger, request, confidence, metric, unseen)
 
 
 @api_function
 def rollback(name: str, *, to: int | str | None = None, workspace: Place | None = None) -> RollbackResult:
-    """Restore an earlier champion, and suspend nightly promotion."""
+    """Restore an earlier champion, suspend nightly promotion, and list the nights to replace."""
     checked_name(name)
     target = None if to is None else ModelRef.parse(f"{name}/{to}" if str(to).isdigit() else str(to))
     with open_session(workspace) as session:

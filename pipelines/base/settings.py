@@ -13,6 +13,7 @@ from pipelines.base.errors import UsageError, did_you_mean
 M = TypeVar("M", bound=BaseModel)
 MAX_CONFIG_BYTES = 1 << 20
 MAX_REJECTS = 0.01
+CONFIDENCE = 0.95
 SEE_THE_DOCS = "See docs/configuration.md."
 K = TypeVar("K")
 Keyword = Annotated[K, BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)]

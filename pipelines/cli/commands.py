@@ -9,7 +9,7 @@ import typer
 from pipelines import api
 from pipelines.base.result import Result
 from pipelines.base.settings import parse_settings, parse_tried, split_pairs
-from pipelines.cli.options import USUAL, Json, argument, option
+from pipelines.cli.options import REPEATED, USUAL, Json, argument, option
 from pipelines.cli.terminal import Terminal
 
 app = typer.Typer(
@@ -49,7 +49,11 @@ def _with_mappings(given: dict[str, Any]) -> dict[str, Any]:
 
 _add("demo", api.demo)
 _add("import", api.import_features, to=option("--to", "CACHE", "The cache to add to", str))
-_add("forget", api.forget)
+_add(
+    "forget",
+    api.forget,
+    scores=option("--scores", "SCORES", "A folder of published scores or alerts to take them out of too", REPEATED),
+)
 _add("inspect", api.inspect, head=option("--head", "HEAD", "By default, told from the columns"))
 _add("train", api.train)
 _add("register", api.register)
@@ -65,3 +69,5 @@ _add("models", api.models, name=argument("NAME", kind=str | None))
 _add("score", api.score, to=option("--to", "OUT", "The folder to publish scores.parquet in", str))
 _add("export", api.export, to=option("--to", "OUT", "The file to write, ending in .safetensors or .onnx", str))
 _add("nightly", api.nightly, config=argument("CONFIG", "YAML that names the models, their inputs and outputs"))
+_add("monitor", api.monitor, scores=argument("SCORES", "The `to` folder of a nightly file"))
+_add("review", api.review, to=option("--to", "OUT", "The .parquet or .csv file to write; the page goes beside it", str))

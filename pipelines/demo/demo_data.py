@@ -43,10 +43,10 @@ def clips(videos: int, width: int, seed: int) -> pa.Table:
     )
 
 
-def customers(count: int, width: int, seed: int) -> pa.Table:
+def customers(count: int, width: int, seed: int, as_of: date = date(2026, 1, 1), shift: float = 0) -> pa.Table:
     """A customer's leaning colours each transaction. The text after them is unrelated noise."""
     rng = np.random.default_rng(seed)
-    leaning, transactions = rng.normal(size=count), rng.geometric(0.15, count).clip(max=64)
+    leaning, transactions = rng.normal(size=count) + shift, rng.geometric(0.15, count).clip(max=64)
     lengths = transactions + 1 + rng.integers(0, 6, count)
     owner = np.repeat(np.arange(count), lengths)
     is_transaction = np.arange(len(owner)) - (lengths.cumsum() - lengths)[owner] < transactions[owner]
@@ -57,7 +57,7 @@ def customers(count: int, width: int, seed: int) -> pa.Table:
     return pa.table(
         {
             "customer_id": seed * 1_000_000 + np.arange(count),
-            "as_of": pa.repeat(date(2026, 1, 1), count),
+            "as_of": pa.repeat(as_of, count),
             "hidden_states": pa.ListArray.from_arrays(np.r_[0, lengths.cumsum()].astype(np.int32), positions),
             "tx_length": transactions,
             "region": pa.array(["north", "south", "west"]).take(rng.integers(0, 3, count)),

@@ -1,4 +1,4 @@
-"""`demo`: both heads on generated data, from import to scores and a report."""
+"""`demo`: both heads on generated data, from import to scores, a report and the monitor's page."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from heads.spec import SettingValues
 from pipelines.base.errors import UsageError
-from pipelines.demo import demo_data
+from pipelines.demo import demo_data, week
 from pipelines.demo.results import DemoModel, DemoResult
 from pipelines.evaluation import driver as evaluating
 from pipelines.evaluation.held_out import EvaluateRequest
@@ -25,7 +25,7 @@ from pipelines.training import driver as training
 from pipelines.training.request import TrainRequest
 from pipelines.training.settings import TrainSettings
 
-WORKSPACE = "workspace"
+WORKSPACE, CUSTOMER_WIDTH = "workspace", 128
 NIGHTLY = """\
 # Run it with: riskheads nightly nightly.yaml
 # Paths are relative to this file, may be s3:// or gs:// URIs, and may contain {date}.
@@ -37,7 +37,7 @@ models:
     cache: cache/dashcam-new      # what gets scored, unless `data` names something else
     to: nightly/dashcam           # scores land in nightly/dashcam/date=YYYY-MM-DD/
     keep: [video_id]              # input columns to copy into the scores
-    on_drift: block               # or warn, the default
+    on_drift: warn                # or block, which publishes nothing that has drifted
 
   - name: fraud
     data: data/fraud/new          # ordinary Parquet, read directly
@@ -60,7 +60,7 @@ class Example:
 
 EXAMPLES = (
     Example("dashcam", "danger", {"hidden": 64}, partial(demo_data.clips, 120, 256)),
-    Example("fraud", "probability", {}, partial(demo_data.customers, 2000, 128)),
+    Example("fraud", "probability", {}, partial(demo_data.customers, 2000, CUSTOMER_WIDTH)),
 )
 
 
@@ -71,7 +71,8 @@ def demo(session: Session, folder: Location) -> DemoResult:
             raise UsageError(f"{folder} is not empty.", "Give the demo a new folder.")
         config.write(NIGHTLY.encode())
     models = [_run(session, folder, example) for example in EXAMPLES]
-    return DemoResult(models=models, workspace=str(session.workspace.root), nightly_config=str(config))
+    monitor = week.run_nights(session, folder, "fraud", CUSTOMER_WIDTH)
+    return DemoResult(models=models, workspace=str(session.workspace.root), nightly_config=str(config), monitor=monitor)
 
 
 def _run(session: Session, folder: Location, example: Example) -> DemoModel:

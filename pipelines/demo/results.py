@@ -2,6 +2,7 @@
 
 from pipelines.base.display import Block, Facts, Table
 from pipelines.base.result import ModelResult, Result
+from pipelines.monitoring.results import MonitorResult
 
 
 class DemoModel(ModelResult):
@@ -16,10 +17,12 @@ class DemoResult(Result):
     models: list[DemoModel]
     workspace: str
     nightly_config: str
+    monitor: MonitorResult
 
     def blocks(self) -> list[Block]:
         rows = [[one.model, one.rows, one.auroc, one.average_precision] for one in self.models]
         places = {"workspace": self.workspace, "nightly config": self.nightly_config}
         places |= {f"{one.model_name} scores": one.scores for one in self.models}
         places |= {f"{one.model_name} report": one.report for one in self.models}
-        return ["", Table(["model", "new rows scored", "AUROC", "average precision"], rows), "", Facts(places)]
+        models = Table(["model", "new rows scored", "AUROC", "average precision"], rows)
+        return ["", models, "", Facts(places), "", *self.monitor.blocks()]

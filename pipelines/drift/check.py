@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
+from heads.spec import HeadSpec
 from pipelines.drift.results import Drift
 from pipelines.drift.sample import Sample
 from pipelines.features.cache.catalog import Cache
@@ -34,9 +35,9 @@ class DriftCheck:
         for sample in self._samples:
             sample.draw(measures, start)
 
-    def verdict(self, reference: Reference, accept: bool) -> Drift:
+    def verdict(self, spec: HeadSpec, reference: Reference, accept: bool) -> Drift:
         """What has drifted is recorded, so that the next run finds it too."""
-        found = {sample: sample.compare(reference) for sample in self._samples}
+        found = {sample: sample.compare(spec, reference) for sample in self._samples}
         for delivery, sample in self._by_delivery.items():
             if found[sample].drifted:
                 self._deliveries.mark(delivery, "accepted" if accept else "drifted")
@@ -47,8 +48,10 @@ class DriftCheck:
             self._deliveries.accept_all()
             self._passing = []
         worst = max(found.values(), key=lambda drift: len(drift.drifted))
+        if worst.drifted and worst is not found[self._whole]:
+            worst = worst.updated(findings=[f"among the new rows, {words}" for words in worst.findings])
         if (accept and worst.drifted) or not self._whole.population:
-            worst = worst.updated(status="accepted", drifted=[])
+            worst = worst.accepted()
         return worst.updated(rows_accepted=sum(self._rows_of[shard] for shard in self._deliveries.accepted_shards()))
 
     def record_passed(self) -> None:

@@ -8,10 +8,11 @@ import torch
 import xxhash
 from torch import Tensor
 
-from heads.spec import HeadSpec, Tensors
+from heads.rows import Array
+from pipelines.quality.scaling import Scaling
 
-DIRECTIONS = 7
-NAMES = ("feature_scale", *(f"feature_direction_{index + 1}" for index in range(DIRECTIONS)))
+DIRECTIONS, FOLDS = 7, 10
+SIZE, DISTANCE = "feature_scale", "standardised_scale"
 
 
 @cache
@@ -22,16 +23,37 @@ def _directions(width: int) -> Tensor:
     return torch.from_numpy(signs.T / width**0.5).float().contiguous()
 
 
-def feature_stats(spec: HeadSpec, features: Tensor, inputs: Tensors) -> Tensor:
-    """[B, len(NAMES)]: a typical vector's root mean square, and its length along each direction."""
-    return stats_of_vectors(spec.inputs.typical_vector(features, inputs))
+def feature_stats(vectors: Tensor, scaling: Scaling | None) -> pa.Table:
+    """Of typical vectors [B, D]: their root mean square, and their length along each direction.
+
+    Those lengths are taken after standardising, or one huge channel would be all that they showed. Models from
+    before format version 4 have no `scaling`.
+    """
+    stats, prefix = {SIZE: _root_mean_square(vectors)}, "feature"
+    if scaling:
+        vectors, prefix = scaling.to(vectors.device).apply(vectors), "standardised"
+        stats[DISTANCE] = _root_mean_square(vectors)
+    lengths = _directions(vectors.shape[1]).to(vectors.device) @ vectors.T
+    stats |= {f"{prefix}_direction_{number}": values for number, values in enumerate(lengths, 1)}
+    return pa.table(list(torch.stack(list(stats.values())).cpu().numpy()), list(stats))
 
 
-def stats_of_vectors(vectors: Tensor) -> Tensor:
-    width = vectors.shape[1]
-    scale = torch.linalg.vector_norm(vectors, dim=1, keepdim=True) / width**0.5
-    return torch.cat([scale, (_directions(width).to(vectors.device) @ vectors.T).T], dim=1)
+def reference_stats(vectors: Tensor, groups: Array, scaling: Scaling) -> pa.Table:
+    """Of the rows that `scaling` was fitted to. They lie nearer to their mean than new rows will.
+
+    So each one's distance is from the mean of the other videos or customers.
+    """
+    stats = feature_stats(vectors, scaling)
+    fold_of = np.unique(groups, return_inverse=True)[1] % FOLDS
+    if not fold_of.any():
+        return stats
+    distances = torch.empty(len(vectors), dtype=torch.float32)
+    for fold in np.unique(fold_of):
+        inside = torch.from_numpy(fold_of == fold)
+        distances[inside] = _root_mean_square(Scaling.fit(vectors[~inside]).apply(vectors[inside]))
+    return stats.set_column(stats.column_names.index(DISTANCE), DISTANCE, [distances.numpy()])
 
 
-def stats_table(stats: Tensor) -> pa.Table:
-    return pa.table(list(stats.cpu().numpy().T), NAMES)
+def _root_mean_square(vectors: Tensor) -> Tensor:
+    size: Tensor = torch.linalg.vector_norm(vectors, dim=1) / vectors.shape[1] ** 0.5
+    return size

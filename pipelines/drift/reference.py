@@ -1,16 +1,22 @@
 """Drift without labels: tonight's scores, bands and feature statistics against those stored with the model.
 
-Each measure is a Kolmogorov-Smirnov distance: the largest gap between two cumulative shares. Its limit
-grows as samples shrink, counting the rows of one video or customer as one.
+Bands are judged by their counts (`counts.py`). Any other measure is a Kolmogorov-Smirnov distance: the largest gap
+between two cumulative shares. Limits grow as samples shrink, counting the rows of one video or customer as one.
 """
 
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from heads.rows import Array
 from heads.rows.sequences import value_counts
+from heads.spec import BAND, HeadSpec
+from pipelines.drift import counts
+from pipelines.drift.feature_stats import DISTANCE, SIZE
 from pipelines.drift.results import Drift, Measure
 from pipelines.registry.model_history import Distribution, Reference
 
@@ -49,26 +55,61 @@ def describe(sample: pa.Table, groups: Array) -> Reference:
     return reference
 
 
-def compare(reference: Reference, sample: pa.Table, groups: Array) -> Drift:
+def compare(
+    spec: HeadSpec, reference: Reference, sample: pa.Table, groups: Array, bands: Mapping[str, int] | None = None
+) -> Drift:
+    """`bands` counts all the rows that the `sample` was drawn from."""
     if not reference:
         return Drift.unknown("no reference")
     critical = math.sqrt(math.log(2 * len(reference) / FALSE_ALARM_RATE) / 2)
-    rows, measures = _independent_rows(groups), {}
+    rows, of_bands, gaps = _independent_rows(groups), {}, {}
     for name, stored in reference.items():
+        if stored.shares is not None:
+            found = bands or value_counts(sample[BAND])
+            of_bands = counts.against_training(spec, stored, found, independent_share=rows / len(sample))
+            continue
+        gap = _Gap.between(stored, sample[name].to_numpy())
         limit = max(SMALLEST_DRIFT, critical * math.sqrt(1 / rows + 1 / stored.rows))
-        measures[name] = Measure(distance=_distance(stored, sample[name]), limit=limit)
-    if drifted := [name for name, measure in measures.items() if measure.distance > measure.limit]:
-        return Drift(status="drifted", drifted=drifted, measures=measures)
-    could_show = any(measure.limit < 1 for measure in measures.values())
-    return Drift(status="ok" if could_show else "too few rows", drifted=[], measures=measures)
+        gaps[name] = Measure(distance=gap.size, limit=limit, words=gap.in_words(name, spec))
+    could_show = any(measure.limit < 1 for measure in gaps.values())
+    return Drift.unknown("ok" if could_show else "too few rows").with_measures(of_bands | _in_order(gaps))
 
 
-def _distance(stored: Distribution, column: pa.ChunkedArray) -> float:
-    if stored.shares is not None:
-        now = _shares(column)
-        return max(abs(now.get(name, 0) - stored.shares.get(name, 0)) for name in now | stored.shares)
-    ordered, points, before = np.sort(column.to_numpy()), np.array(stored.points), np.array(stored.cumulative)
-    slack = SLACK * np.abs(points)
-    at_least = _cumulative(ordered, points - slack)
-    at_most = _cumulative(ordered, points + slack)
-    return float(max(0, (at_least - before).max(), (before - at_most).max()))
+def _in_order(gaps: dict[str, Measure]) -> dict[str, Measure]:
+    """The score first. The directions stand for nothing by themselves, so the worst speaks for them all."""
+    directions = {name: gap for name, gap in gaps.items() if "_direction_" in name}
+    worst = max(directions.values(), key=lambda gap: gap.distance, default=None)
+    others = {name: gaps[name] for name in reversed(gaps) if name not in directions}
+    return others | {name: gap.updated(words=worst.words) for name, gap in directions.items() if worst}
+
+
+@dataclass(frozen=True)
+class _Gap:
+    size: float
+    at: float  # the value where it is widest
+    usual_above: float  # the share of the rows above that
+    above: float
+    median_ratio: float
+
+    @classmethod
+    def between(cls, stored: Distribution, values: Array) -> Self:
+        ordered, points, before = np.sort(values), np.array(stored.points), np.array(stored.cumulative)
+        lower, median, upper = np.quantile(points, [0.25, 0.5, 0.75])
+        slack = SLACK * np.maximum(np.abs(points), upper - lower)
+        too_many = _cumulative(ordered, points - slack) - before
+        too_few = before - _cumulative(ordered, points + slack)
+        gaps = np.maximum(too_many, too_few).clip(min=0)
+        widest = int(gaps.argmax())
+        above = 1 - float(_cumulative(ordered, points)[widest])
+        ratio = ordered[len(ordered) // 2] / median if median else 1
+        return cls(float(gaps[widest]), float(points[widest]), 1 - float(before[widest]), above, float(ratio))
+
+    def in_words(self, name: str, spec: HeadSpec) -> str:
+        if name == spec.bands.score_column:
+            return f"{self.above:.0%} of the rows score above {self.at:.2g}, usually {self.usual_above:.0%}"
+        if name not in (SIZE, DISTANCE):
+            return f"the features have shifted, by as much as moving {self.size:.0%} of the rows would"
+        what = "size" if name == SIZE else "distance from the training rows' mean"
+        if abs(self.median_ratio - 1) > 2 * SLACK:
+            return f"the features' {what} is {self.median_ratio:,.2f} times the usual"
+        return f"the features' {what} has changed for {self.size:.0%} of the rows"

@@ -1,10 +1,13 @@
 """The rows of a result on which drift is judged."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 
+from heads.rows.sequences import value_counts
+from heads.spec import BAND, HeadSpec
 from pipelines.drift.reference import compare
 from pipelines.drift.results import Drift
 from pipelines.registry.model_history import Reference
@@ -20,7 +23,8 @@ class Sample:
     def __init__(self, rows_of: Mapping[Shard, int], shards: Collection[Shard]) -> None:
         """`rows_of` has every shard of the result, in order."""
         sizes = np.array(list(rows_of.values()))
-        own_sizes = np.where([shard in shards for shard in rows_of], sizes, 0)
+        self._ends, self._is_own = sizes.cumsum(), np.array([shard in shards for shard in rows_of])
+        own_sizes = np.where(self._is_own, sizes, 0)
         self.population = int(own_sizes.sum())
         count = min(SAMPLE_ROWS, self.population)
         picks = np.sort(np.random.default_rng(0).choice(self.population, count, replace=False))
@@ -28,15 +32,20 @@ class Sample:
         others_before = (sizes - own_sizes).cumsum()
         self._rows = picks + others_before[shard_of_pick]
         self._drawn: list[pa.Table] = []
+        self._bands: Counter[str] = Counter()  # of all its rows, since a top band may have few
 
     def draw(self, measures: pa.Table, start: int) -> None:
         """`measures` has GROUP and a column for each measure, for the result's rows from `start` on."""
+        bands = measures[BAND]
+        if not self._is_own.all():
+            bands = bands.filter(self._is_own[self._ends.searchsorted(start + np.arange(len(bands)), "right")])
+        self._bands.update(value_counts(bands))
         first, last = self._rows.searchsorted([start, start + len(measures)])
         if first < last:
             self._drawn.append(measures.take(self._rows[first:last] - start))
 
-    def compare(self, reference: Reference) -> Drift:
+    def compare(self, spec: HeadSpec, reference: Reference) -> Drift:
         if not self._drawn:
             return Drift.unknown("too few rows")
         rows = pa.concat_tables(self._drawn)
-        return compare(reference, rows, rows[GROUP].to_numpy())
+        return compare(spec, reference, rows, rows[GROUP].to_numpy(), self._bands)

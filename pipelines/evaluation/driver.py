@@ -3,12 +3,11 @@
 import numpy as np
 
 from heads.metrics.bootstrap import Assessment
-from heads.rows import Array
 from heads.rows.sequences import value_counts
 from heads.spec import BAND, HeadSpec
 from pipelines.base.progress import warn
 from pipelines.drift import reference as drift
-from pipelines.evaluation.held_out import EvaluateRequest, HeldOut, score_held_out
+from pipelines.evaluation.held_out import EvaluateRequest, Judged, score_held_out
 from pipelines.evaluation.report import evaluation_page
 from pipelines.evaluation.results import EvaluateResult, MetricDetail, Slice
 from pipelines.features.discovery import discover
@@ -30,7 +29,7 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
         run.log_data("evaluation", str(data), data.digest)
         held_out = score_held_out(session, version, data, request, spec, [seen])
         assessment = held_out.assess(spec, request.metrics)
-        whole = _figures(spec, held_out, assessment, np.arange(len(held_out.groups)))
+        whole = figures(spec, held_out, assessment)
         file = session.workspace.report(version.name, run.id)
         result = EvaluateResult(
             model_name=version.name,
@@ -53,10 +52,9 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
             ),
             by=request.by,
             slices={
-                name: _figures(spec, held_out, held_out.assess(spec, request.metrics, rows), rows)
-                for name, rows in (held_out.slices or {}).items()
+                name: _of_a_slice(spec, held_out.take(rows), request) for name, rows in (held_out.slices or {}).items()
             },
-            drift=drift.compare(bundle.reference, held_out.every_score, held_out.every_group),
+            drift=drift.compare(spec, bundle.reference, held_out.every_score, held_out.every_group),
             report=str(file),
         )
         page = evaluation_page(result, assessment.charts, bundle)
@@ -67,16 +65,18 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
     return result
 
 
-def _figures(spec: HeadSpec, held_out: HeldOut, assessment: Assessment, rows: Array) -> Slice:
-    groups, positive = held_out.groups[rows], spec.labels.is_positive(held_out.targets)[rows]
-    flagged = is_flagged(spec, held_out.scores)[rows]
-    # Resampling a handful of positives, or of negatives, gives an interval that looks sure and is not.
-    rarer_groups = min(len(np.unique(groups[positive])), len(np.unique(groups[~positive])))
+def _of_a_slice(spec: HeadSpec, rows: Judged, request: EvaluateRequest) -> Slice:
+    return figures(spec, rows, rows.assess(spec, request.metrics))
+
+
+def figures(spec: HeadSpec, rows: Judged, assessment: Assessment) -> Slice:
+    groups, positive = rows.groups, spec.labels.is_positive(rows.targets)
+    flagged, rarer_groups = is_flagged(spec, rows.scores), rows.rarer_groups(spec)
     details = {
         name: MetricDetail.model_validate(metric.summary(rarer_groups)) for name, metric in assessment.metrics.items()
     }
     return Slice(
-        rows=len(rows),
+        rows=len(groups),
         groups=len(np.unique(groups)),
         positives=int(positive.sum()),
         flag_rate=float(flagged.mean()),

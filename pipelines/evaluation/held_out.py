@@ -44,23 +44,40 @@ class EvaluateRequest:
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class Judged:
+    """Labelled rows, as metrics take them. A video that is labelled as a whole has only its highest row."""
+
     scores: pa.Table
     targets: Targets
     groups: Array
+
+    @staticmethod
+    def of(spec: HeadSpec, scores: pa.Table, targets: Targets, groups: Array) -> "Judged":
+        if not (are_pooled := spec.labels.is_of_a_group(targets)).any():
+            return Judged(scores, targets, groups)
+        rows = _with_peaks_alone(scores[spec.bands.score_column].to_numpy(), groups, are_pooled)
+        return Judged(scores, targets, groups).take(rows)
+
+    def take(self, rows: Array) -> "Judged":
+        return Judged(self.scores.take(rows), self.targets.take(rows), self.groups[rows])
+
+    def assess(self, spec: HeadSpec, options: MetricOptions) -> Assessment:
+        return spec.metrics.assess(self.scores, self.targets, Resamples(self.groups), options)
+
+    def rarer_groups(self, spec: HeadSpec) -> int:
+        """Resampling a handful of positives, or of negatives, gives an interval that looks sure and is not."""
+        positive = spec.labels.is_positive(self.targets)
+        return min(len(np.unique(self.groups[positive])), len(np.unique(self.groups[~positive])))
+
+
+@dataclass(frozen=True)
+class HeldOut(Judged):
     linear_logits: Array | None  # the baseline's
     slices: Slices | None
     counts: RowCounts
-    # For drift, with the features' statistics. Above, a video that is labelled as a whole has only its highest row.
+    # For drift, with the features' statistics.
     every_score: pa.Table
     every_group: Array
-
-    def assess(self, spec: HeadSpec, options: MetricOptions, rows: Array | None = None) -> Assessment:
-        if rows is None:
-            return spec.metrics.assess(self.scores, self.targets, Resamples(self.groups), options)
-        return spec.metrics.assess(
-            self.scores.take(rows), self.targets.take(rows), Resamples(self.groups[rows]), options
-        )
 
 
 def score_held_out(
@@ -74,7 +91,7 @@ def score_held_out(
     by = (request.by,) if request.by else ()
     check_data(bundle, data, request.options, by)
     labels = LabelTable(request.labels, spec, request.options.read) if request.labels else None
-    keep = (*columns.labels, *columns.inputs, columns.group or columns.id, *by)
+    keep = (*columns.for_labelling, *by)
     options = replace(request.options, keep=keep, linear=bundle.linear)
     saving = Saving("evaluation", purpose=("evaluate", version.number, request.data))
     with SavedScores(session, version, bundle, data, options, saving, request.workers) as saved:

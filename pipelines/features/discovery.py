@@ -11,7 +11,8 @@ from pyarrow import fs
 from pipelines.base.errors import DataError, UsageError
 from pipelines.base.progress import warn_once
 from pipelines.base.text import some_of
-from pipelines.features.cache.catalog import DATA_FILE, RECORDS, Cache
+from pipelines.features.cache.catalog import DATA_FILE, Cache
+from pipelines.features.cache.erased import RECORDS, require_not_erased
 from pipelines.features.cache.record import Layout
 from pipelines.features.files import file_kinds
 from pipelines.features.files.listing import Listing, list_files
@@ -37,6 +38,10 @@ class Data:
 
     def __str__(self) -> str:
         return some_of(self.roots, 3)
+
+    def require_current(self) -> None:
+        """What was written before this passes is there for a `forget` to find."""
+        require_not_erased({shard.file for shard in self.shards if shard.cached})
 
     def names_passed_over(self) -> list[str] | None:
         return list(map(str, self.passed_over[:NAMED_AT_MOST])) or None

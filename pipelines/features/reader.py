@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -56,6 +56,7 @@ class Reader:
     options: ReadOptions
     wanted: Collection[str] | None = None  # columns to read besides those the head needs; None for all
     dtype: torch.dtype | None = None
+    with_unpooled: bool = False
 
     def rows(self, shard: Shard) -> Generator[Rows, None, None]:
         with column_errors(shard.file):
@@ -91,7 +92,11 @@ class Reader:
                 table = checked_keys(self.spec, batch.table, zone, problems)
             except AmbiguousDateError:
                 table = checked_keys(self.spec, batch.table, zone, problems, self._dates_of(shard.file))
-            yield from decode(self.spec, table, batch.feature_column, features, self.dtype, problems)
+            columns = self.spec.columns
+            is_pooled_here = columns.features[batch.feature_column] == 2 and not columns.rows_have_frames
+            for rows in decode(self.spec, table, batch.feature_column, features, self.dtype, problems):
+                with_unpooled = self.with_unpooled and is_pooled_here
+                yield replace(rows, unpooled=features.filter(problems.ok)) if with_unpooled else rows
 
     def _dates_of(self, file: Location) -> pa.Array | None:
         """The distinct ones of a whole Parquet file."""

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from heads.rows import LABELLED, REASON
-from heads.rows.sequences import column_of, value_counts
+from heads.rows.sequences import value_counts
 from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.base.progress import warn
 from pipelines.base.result import Result
-from pipelines.keys.ids import as_text
+from pipelines.keys.ids import concat_unlike
 from pipelines.storage.location import Location
 
 SOURCE = "source"
@@ -46,19 +46,11 @@ def to_parquet(table: pa.Table) -> pa.Buffer:
 
 
 def join_rejects(spec: HeadSpec, tables: Iterable[pa.Table]) -> pa.Table:
-    """A column whose type differs between files becomes text."""
     tables = list(filter(None, tables))
     if not tables:
         columns = {spec.columns.id: pa.string(), LABELLED: pa.bool_(), REASON: pa.string(), SOURCE: pa.string()}
         return pa.schema(columns).empty_table()
-    kinds = {(field.name, field.type) for table in tables for field in table.schema}
-    names = [name for name, _ in kinds]
-
-    def alike(table: pa.Table, name: str) -> pa.ChunkedArray:
-        return as_text(column_of(table, name)) if names.count(name) > 1 else table[name]
-
-    joinable = (pa.table({name: alike(table, name) for name in table.column_names}) for table in tables)
-    return pa.concat_tables(joinable, promote_options="default")
+    return concat_unlike(tables)
 
 
 def enforce_reject_limit(

@@ -1,1 +1,1 @@
-"""`import` and `forget`: changing which rows a cache has."""
+"""`import`: files into a cache."""

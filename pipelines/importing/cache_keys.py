@@ -12,7 +12,8 @@ from heads.rows.sequences import column_of
 from heads.spec import HeadSpec
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.cache.data_file import CacheFile
-from pipelines.features.cache.record import Record, Source, Span, spans_of
+from pipelines.features.cache.record import Record, Source, spans_of
+from pipelines.features.cache.rewriting import whole_file
 from pipelines.features.specs import column_errors
 from pipelines.keys.ids import canonical, is_number, unpadded_if_different
 from pipelines.keys.repeats import key_hashes, quick_hashes
@@ -49,7 +50,7 @@ class CacheKeys:
 
     def add(self, record: Record) -> None:
         """Read the key columns of all its files."""
-        shards = [self._cache.shard(record, Span(name, 0, file.rows)) for name, file in record.files.items()]
+        shards = [whole_file(self._cache, record, name) for name in record.files]
         self._by_file |= zip(record.files, in_threads(self._read, shards), strict=True)
 
     def _read(self, shard: Shard) -> _FileHashes:

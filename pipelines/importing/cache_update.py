@@ -12,15 +12,15 @@ from typing import Literal
 
 import polars as pl
 
-from heads.decoding import filtered
 from heads.rows import Array
 from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
 from pipelines.features.cache.appender import CacheAppender
+from pipelines.features.cache.barred import Barred
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.cache.record import Record, Source
+from pipelines.features.cache.rewriting import copy_rows
 from pipelines.features.read_options import ReadOptions
-from pipelines.features.reader import Reader
 from pipelines.importing.cache_keys import KEY, CacheKeys
 
 OnOverwrite = Literal["add", "replace"]
@@ -61,7 +61,7 @@ class CacheUpdate:
             if earlier.status == "forgotten":
                 sources[name] = source.forgotten()
             else:
-                sources[name] = replace(source, arrival=earlier.arrival)
+                sources[name] = replace(source, arrival=earlier.arrival, day=earlier.day)
         return sources
 
     def work_out(self, on_overwrite: OnOverwrite | None) -> tuple[Record, Changes]:
@@ -132,7 +132,7 @@ class CacheUpdate:
     def _trim_gone_sources(self) -> None:
         sources = {name: source for name, source in self._after.sources.items() if source.spans}
         superseded = {name: rows for name, rows in self._keys.superseded(sources).items() if self._is_gone(name)}
-        with CacheAppender(self._cache, self._spec, self._options.backbone) as appender:
+        with CacheAppender(self._cache, self._spec, self._options.backbone, Barred()) as appender:
             for name, flags in superseded.items():
                 appender.begin(name, "")
                 if not flags.all():
@@ -143,13 +143,11 @@ class CacheUpdate:
             self._after.sources[name] = replace(sources[name].detached(), spans=rest.spans)
 
     def _copy_rows(self, appender: CacheAppender, name: str, source: Source, wanted: Array) -> None:
-        reader = Reader(self._spec, ReadOptions())
         done = 0
         for span in source.spans:
-            for rows in reader.as_stored(self._cache.shard(self._after, span)):
-                keep = wanted[done : done + len(rows.table)]
-                done += len(keep)
-                appender.append(name, filtered(rows, keep))
+            of_span = wanted[done : done + span.stop - span.start]
+            done += len(of_span)
+            copy_rows(appender, name, self._spec, self._cache.shard(self._after, span), of_span)
 
     def _changes(self) -> Changes:
         before = _by_content(self._before)

@@ -23,10 +23,15 @@ LEAST_TASK_BYTES, MOST_TASK_BYTES = 64 << 20, 2 << 30
 class Converted:
     record: Record
     rejected: pa.Table
+    rows_barred: int
 
     @property
     def rows(self) -> int:
         return sum(file.rows for file in self.record.files.values())
+
+    @property
+    def rows_in(self) -> int:
+        return self.rows + len(self.rejected) + self.rows_barred
 
 
 def convert(
@@ -53,4 +58,4 @@ def convert(
     if len(done) < len(tasks):
         raise DataError(f"Receipts in {cache.pending} were lost or damaged just now.", "Run the command again.")
     rejected = join_rejects(importer.reader.spec, (receipt.rejected for receipt in done))
-    return Converted(Record.joined(receipt.record for receipt in done), rejected)
+    return Converted(Record.joined(receipt.record for receipt in done), rejected, sum(one.rows_barred for one in done))

@@ -11,8 +11,11 @@ from heads.spec import HeadSpec
 from pipelines.base.errors import UsageError
 from pipelines.base.progress import warn
 from pipelines.features.cache.appender import layout_of
-from pipelines.features.cache.catalog import RECORDS, Cache
+from pipelines.features.cache.barred import Barred
+from pipelines.features.cache.catalog import Cache
+from pipelines.features.cache.erased import RECORDS
 from pipelines.features.cache.record import Record, Source
+from pipelines.features.cache.rewriting import ready_to_commit
 from pipelines.features.compatibility import fit_to_data
 from pipelines.features.deliveries import Deliveries
 from pipelines.features.discovery import Data, discover
@@ -57,7 +60,9 @@ def plan_import(request: ImportRequest) -> ImportPlan:
     if data.layouts:
         raise UsageError(f"{next(iter(data.layouts))} is a cache already.", "Every command reads it as it is.")
     layout, held = cache.layout(), cache.intact()
-    importer = Importer(cache, Reader(request.spec, options, dtype=request.dtype), options.backbone)
+    importer = Importer(
+        cache, Reader(request.spec, options, dtype=request.dtype), options.backbone, Barred.of(cache.root)
+    )
 
     def is_held(shard: Shard) -> bool:
         source = held.sources.get(str(shard.file))
@@ -77,7 +82,7 @@ def import_sources(session: Session, request: ImportRequest) -> ImportResult:
     session.require_lasting(request.to, "cache")
     plan = plan_import(request)
     converted = convert(session, plan.importer, plan.new, f"Importing into {request.to.name}", request.workers)
-    rows_in = converted.rows + len(converted.rejected)
+    rows_in = converted.rows_in
     imported = len({shard.file for shard in plan.new})
     unchanged = len({shard.file for shard in plan.data.shards}) - imported
     rejected = session.workspace.rejected(digest_of(plan.new), request.rejects_folder, "import")
@@ -99,6 +104,7 @@ def import_sources(session: Session, request: ImportRequest) -> ImportResult:
         rows_retired=changes.replaced + changes.removed,
         rows_replaced=changes.replaced,
         rows_repeated=changes.repeated,
+        rows_forgotten=converted.rows_barred,
         rows_rejected=len(converted.rejected),
         rejected=str(rejected) if rows_in else None,
     )
@@ -107,7 +113,7 @@ def import_sources(session: Session, request: ImportRequest) -> ImportResult:
 def _enforce_reject_limit(plan: ImportPlan, converted: Converted, max_share: float, file: Location) -> None:
     """Files that an earlier import refused are judged alone again, or the nights since would hide their rejects."""
     rejected = converted.rejected
-    rows_in = converted.rows + len(rejected)
+    rows_in = converted.rows_in
     if not len(rejected):
         enforce_reject_limit(rejected, rows_in, max_share, file, plan.data)
         return
@@ -139,9 +145,10 @@ def _commit(plan: ImportPlan, converted: Record, request: ImportRequest) -> Chan
     if not (plan.new or files):
         return Changes()
     dropped = [name for name, file in files.items() if data.listing.table_dropped(file)]
-    arriving = Record(converted.files, converted.sources | dict.fromkeys(dropped, Source()))
     with cache.editing():
         _require_still_current(plan)
+        converted = ready_to_commit(cache, spec, request.read.backbone, converted, plan.importer.barred)
+        arriving = Record(converted.files, converted.sources | dict.fromkeys(dropped, Source()))
         record, changes = CacheUpdate(cache, spec, request.read, arriving, is_gone).work_out(request.on_overwrite)
         if record.sources:
             cache.commit(layout_of(spec, request.read.backbone), record)

@@ -1,4 +1,4 @@
-"""What `import` and `forget` give."""
+"""What `import` gives."""
 
 from pipelines.base.display import Block, Facts
 from pipelines.base.result import Result
@@ -15,14 +15,9 @@ class ImportResult(Result):
     rows_retired: int
     rows_replaced: int
     rows_repeated: int
+    rows_forgotten: int  # left out, since `forget` has barred them
     rows_rejected: int
     rejected: str | None
 
     def blocks(self) -> list[Block]:
         return [Facts(self.to_dict() | {"rejected": self.rejected if self.rows_rejected else None})]
-
-
-class ForgetResult(Result):
-    cache: str
-    sources_retired: int
-    rows_retired: int

@@ -1,7 +1,7 @@
 """Import a task's shards into cache files, and leave a receipt for the driver to commit."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +10,7 @@ import torch
 from heads.checksums import DamagedError
 from pipelines.base.digest import digest
 from pipelines.features.cache.appender import CacheAppender
+from pipelines.features.cache.barred import Barred
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.cache.record import Record
 from pipelines.features.reader import Reader
@@ -23,6 +24,7 @@ from pipelines.storage.shard import Shard, partitions
 class Receipt:
     record: Record
     rejected: pa.Table
+    rows_barred: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Importer:
     cache: Cache
     reader: Reader
     backbone: str | None
+    barred: Barred = field(default_factory=Barred)
 
     def fingerprint(self, shard: Shard) -> str:
         """Other options make other rows of the same file."""
@@ -37,7 +40,8 @@ class Importer:
 
     def receipt_file(self, shards: list[Shard]) -> Location:
         work = [(shard.identity, self.fingerprint(shard)) for shard in shards]
-        return self.cache.pending / f"{digest(work, self.reader.spec.settings(), self.backbone)}.receipt"
+        name = digest(work, self.reader.spec.settings(), self.backbone, self.barred.digest)
+        return self.cache.pending / f"{name}.receipt"
 
     def receipt(self, shards: list[Shard]) -> Receipt | None:
         """None if it is missing or damaged."""
@@ -47,11 +51,11 @@ class Importer:
             return None
         rejected = pq.ParquetFile(pa.py_buffer(content)).read()
         record = Record.from_json(json.loads(rejected.schema.metadata[b"record"]))
-        return Receipt(record, rejected.replace_schema_metadata())
+        return Receipt(record, rejected.replace_schema_metadata(), int(rejected.schema.metadata[b"rows_barred"]))
 
     def run(self, shards: list[Shard], device: torch.device) -> None:
         rejected = []
-        with CacheAppender(self.cache, self.reader.spec, self.backbone) as appender:
+        with CacheAppender(self.cache, self.reader.spec, self.backbone, self.barred) as appender:
             for shard in shards:
                 source = str(shard.file)
                 appender.begin(source, self.fingerprint(shard))
@@ -62,5 +66,10 @@ class Importer:
                     if rows.rejected:
                         rejected.append(with_source(rows.rejected, source))
         table = join_rejects(self.reader.spec, rejected)
-        receipt = table.replace_schema_metadata({"record": json.dumps(appender.record.to_json())})
+        is_barred = Barred(self.barred.ids).matches(self.reader.spec, table)  # or they would be listed
+        footer = {
+            "record": json.dumps(appender.record.to_json()),
+            "rows_barred": str(appender.rows_barred + is_barred.sum()),
+        }
+        receipt = table.filter(~is_barred).replace_schema_metadata(footer)
         self.receipt_file(shards).write(with_checksum(to_parquet(receipt)))

@@ -6,15 +6,15 @@ letter case, with dashes or without.
 
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from heads.rows import Array
-from heads.rows.sequences import is_text
+from heads.rows import Array, ColumnError
+from heads.rows.sequences import column_of, is_text
 
 TEXT = pa.large_string()
 EXACT_BELOW = {pa.float16(): 2**11, pa.float32(): 2**24, pa.float64(): 2**53}
@@ -52,6 +52,18 @@ def as_text(column: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(kind):
         return _without_trailing_zeros(column.cast(TEXT))
     return column.cast(TEXT)
+
+
+def concat_unlike(tables: Sequence[pa.Table]) -> pa.Table:
+    """A column whose type differs between them becomes text."""
+    kinds = {(field.name, field.type) for table in tables for field in table.schema if field.type != pa.null()}
+    names = [name for name, _ in kinds]
+
+    def alike(table: pa.Table, name: str) -> pa.ChunkedArray:
+        return as_text(column_of(table, name)) if names.count(name) > 1 else table[name]
+
+    joinable = (pa.table({name: alike(table, name) for name in table.column_names}) for table in tables)
+    return pa.concat_tables(joinable, promote_options="default")
 
 
 def _without_trailing_zeros(text: pa.Array) -> pa.Array:
@@ -105,6 +117,13 @@ def has_lost_digits(column: pa.Array) -> Array:
         printed = pc.match_substring_regex(text, PRINTED_FLOAT).fill_null(False)
         lost[printed.to_numpy(zero_copy_only=False)] = list(map(_is_rounded, text.filter(printed).to_pylist()))
     return lost
+
+
+def require_whole(ids: pa.Array, name: str) -> None:
+    if pa.types.is_nested(ids.type):
+        raise ColumnError(f"{name} holds {ids.type}; expected one id a row")
+    if lost := ids.filter(has_lost_digits(ids)):
+        raise ColumnError(f"the id {lost[0]} has lost digits as a float; save ids as text or plain digits")
 
 
 def _is_rounded(printed: str) -> bool:

@@ -35,7 +35,13 @@ CSV_NAME = re.compile(r"(?i)\.(csv|tsv)(\.(gz|bz2|zst))?$")
 NOTHING = ["", "NA", "NaN", "nan", "NULL", "null"]
 
 
+class NoLabels(DataError):
+    """A table that is empty, as it may be until the first ones come."""
+
+
 class LabelFiles:
+    fewest_columns = 2
+
     def __init__(self, place: Location, spec: HeadSpec, options: ReadOptions, also: Sequence[str] = ()) -> None:
         self._place = place
         self._spec = spec
@@ -52,7 +58,9 @@ class LabelFiles:
         text = [] if parquet else [file for file in others if file == self._place or CSV_NAME.search(file.name)]
         if not (parquet or text):
             held = ", ".join(file.name for file in [*files, *others][:5]) or "nothing"
-            raise DataError(f"{self._place} holds {held}.", "Labels go in CSV or Parquet files.")
+            raise (DataError if files or others else NoLabels)(
+                f"{self._place} holds {held}.", "Give CSV or Parquet files."
+            )
         report_passed_over(sorted({*files, *others} - {*parquet, *text}))
         tables = {file: self._read_parquet(file) for file in parquet}
         tables |= {file: self._read_csv(file) for file in text if listing.files[file].size or file == self._place}
@@ -95,7 +103,7 @@ class LabelFiles:
                 header = [cell.strip() for cell in cells]
                 constants = partition_constants(file, header)
                 names = self._ours([*header, *constants], file)
-                if self._is_header(names) and len(header) > 1 and set(names.values()) & set(header):
+                if self._is_header(names) and len(header) >= self.fewest_columns and set(names.values()) & set(header):
                     table = _parse(file, text, skipped + 1, separator, header, set(names.values()))
                     return self._typed(file, under_our_names(table, names, constants, len(table)), separator)
         raise self.no_header(file, [line.strip() for line in lines[:1]])
@@ -130,10 +138,10 @@ def _up_to(stream: pa.NativeFile, limit: int) -> bytearray:
 
 
 def _parse(file: Location, text: str, skip: int, separator: str, header: list[str], wanted: set[str]) -> pa.Table:
-    ends = []
+    ends, end = [], END + separator * len(header)  # a cell too many, so that the handler sees it
 
     def skip_unless_data(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text == END:
+        if row.text == end:
             ends.append(row)
         is_blank = not row.text.strip(f' "{separator}')
         return "skip" if is_blank or row.text.startswith("#") else "error"
@@ -142,7 +150,7 @@ def _parse(file: Location, text: str, skip: int, separator: str, header: list[st
     names = [name if name in used else f"_{index}" for index, name in enumerate(header)]  # the others may repeat
     with read_errors(file, remedy="Give every row as many cells as the header."):
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(f"{text}\n{END}\n".encode()),
+            pa.py_buffer(f"{text}\n{end}\n".encode()),
             pyarrow.csv.ReadOptions(skip_rows=skip, column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_unless_data

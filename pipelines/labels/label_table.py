@@ -1,10 +1,13 @@
 """Labels that arrive apart from the features, and their join to the rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,14 +16,15 @@ from heads.rows import Array, ColumnError
 from heads.rows.ragged import edges_of
 from heads.rows.sequences import column_of, is_list, is_missing
 from heads.spec import HeadSpec
+from pipelines.base.digest import digest
 from pipelines.base.errors import DataError
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.rejects import to_parquet
 from pipelines.features.specs import column_errors
 from pipelines.keys import dates
-from pipelines.keys.ids import as_text, canonical, has_lost_digits, is_number, unpadded_if_different
+from pipelines.keys.ids import as_text, canonical, is_number, require_whole, unpadded_if_different
 from pipelines.keys.row_keys import dated, days_of
-from pipelines.labels.label_files import LabelFiles
+from pipelines.labels.label_files import LabelFiles, NoLabels
 from pipelines.storage.location import Location
 
 SPREADSHEET_DIGITS = 15
@@ -31,6 +35,14 @@ THOUSANDS = r"^\d{1,3}([.,'\p{Zs}]\d{2,3})*[.,'\p{Zs}]\d{3}$"
 class _Index:
     keys: pa.Array  # distinct
     labels: pa.Table  # a row for each
+    days: pa.Array | None
+
+    def on(self, days: pa.Array | None) -> "_Index":
+        """A night's rows need not be looked for among a year's labels."""
+        if days is None or self.days is None:
+            return self
+        wanted = pc.is_in(self.days, days.unique())
+        return _Index(self.keys.filter(wanted), self.labels.filter(wanted), self.days.filter(wanted))
 
 
 class _IndexKind(NamedTuple):
@@ -45,6 +57,7 @@ class _Lookup:
     index: _Index
     ids: pa.Array
     keys: pa.Array  # the ids, with their dates if the index has dates
+    days: pa.Array | None
 
 
 class LabelTable:
@@ -57,7 +70,7 @@ class LabelTable:
         files = LabelFiles(file, spec, options, also)
         tables = files.tables()
         if not tables:
-            raise DataError(f"{file} has no row with a {spec.columns.id}.", "Check the export.")
+            raise NoLabels(f"{file} has no row with a {spec.columns.id}.", "Check the export.")
         first = next(iter(tables.values()))
         join = spec.labels.join_columns(first)
         self._own_id = join.in_labels
@@ -84,10 +97,7 @@ class LabelTable:
     def _ids_of(self, file: Location, table: pa.Table) -> pa.Array:
         column = column_of(table, self._own_id)
         with column_errors(file):
-            if pa.types.is_nested(column.type):
-                raise ColumnError(f"{self._own_id} holds {column.type}; expected one id a row")
-            if lost := column.filter(has_lost_digits(column)):
-                raise ColumnError(f"the id {lost[0]} has lost digits as a float; save ids as text or plain digits")
+            require_whole(column, self._own_id)
         return canonical(column)
 
     def _joined_labels(self, name: str) -> pa.ChunkedArray:
@@ -106,6 +116,21 @@ class LabelTable:
         of_files = [checksum(to_parquet(table.combine_chunks())) for table in self._tables.values()]
         return checksum("".join(of_files).encode())
 
+    @property
+    def is_dated(self) -> bool:
+        return self._spec.columns.date in self._first_table.column_names
+
+    def digest_on(self, days: Sequence[str]) -> str:
+        """Of the labels as of those days, or of all if they have no dates. It may change between Polars releases."""
+        return digest([self._sums_by_day.get(day) for day in days] if self.is_dated else self._sums_by_day)
+
+    @cached_property
+    def _sums_by_day(self) -> dict[str, int]:
+        with column_errors(self.file):
+            days = self._days.cast(pa.string()) if self.is_dated else pa.repeat("", len(self._ids))
+        hashes = pl.DataFrame(self._labels.append_column("_id", self._ids)).hash_rows() // 2**30  # room for the sum
+        return dict(pl.DataFrame({"day": days, "hash": hashes}).group_by("day").sum().iter_rows())
+
     def match(self, rows: pa.Table) -> tuple[pa.Table, Array]:
         """The rows that have an entry here, with its labels, and which rows those are."""
         spec = self._spec
@@ -114,13 +139,14 @@ class LabelTable:
                 f"{self.file} labels rows by {self._row_id}, which the data does not have.",
                 "If each file is a whole video, give --window." if self._row_id == spec.columns.group else "",
             )
-        if spec.columns.date in rows.column_names and spec.columns.date not in self._first_table.column_names:
+        if spec.columns.date in rows.column_names and not self.is_dated:
             raise DataError(
                 f"The data has {spec.columns.date}, but {self.file} does not.",
                 f"A label belongs to one date: add that column, or name it with --column {spec.columns.date}=NAME.",
             )
         lookup = self._lookup(rows)
-        found = pc.index_in(lookup.keys, lookup.index.keys).fill_null(-1).to_numpy()
+        index = lookup.index.on(lookup.days)
+        found = pc.index_in(lookup.keys, index.keys).fill_null(-1).to_numpy()
         matched = found >= 0
         with column_errors(self.file):
             self._require_whole_ids(lookup.ids.filter(~matched), lookup.ids)
@@ -128,7 +154,7 @@ class LabelTable:
                 _require_one_spelling(lookup.index.keys, lookup.keys)
         own_labels = [name for name in rows.column_names if name in (*spec.columns.labels, *self._label_names)]
         labelled = rows.drop_columns(own_labels).filter(matched)
-        labels = lookup.index.labels.take(found[matched])
+        labels = index.labels.take(found[matched])
         for name in labels.column_names:
             labelled = labelled.append_column(name, labels[name])
         return labelled, matched
@@ -152,7 +178,7 @@ class LabelTable:
         """Against numbers, leading zeros don't count."""
         column = column_of(rows, self._row_id)
         ids = canonical(column)
-        days = days_of(self._spec, rows) if self._spec.columns.date in self._first_table.column_names else None
+        days = days_of(self._spec, rows) if self.is_dated else None
         kind = _IndexKind(is_dated=days is not None, against_numbers=is_number(column.type))
         with column_errors(self.file):
             if kind not in self._indexes:
@@ -162,7 +188,7 @@ class LabelTable:
                 if pc.count_distinct(unpadded) != pc.count_distinct(ids):
                     raise ColumnError("its ids are numbers, and the data's differ in leading zeros; save them as text")
                 ids = unpadded
-        return _Lookup(self._indexes[kind], ids, dated(ids, days))
+        return _Lookup(self._indexes[kind], ids, dated(ids, days), days)
 
     def _require_whole_ids(self, unmatched: pa.Array, every: pa.Array) -> None:
         """A spreadsheet drops leading zeros, and zeroes the digits after the fifteenth."""
@@ -187,7 +213,8 @@ class LabelTable:
             if unclear := ids.filter(pc.match_substring_regex(ids, THOUSANDS)):
                 raise ColumnError(f"the id {unclear[0]} may have a thousands separator; save ids as plain digits")
             ids = pc.replace_substring_regex(ids, r"^\+?0*(\d+?)(?:[.,]0*)?$", r"\1")
-        keys = dated(ids, self._days(ids) if kind.is_dated else None)
+        days = self._days if kind.is_dated else None
+        keys = dated(ids, days)
         encoded = keys.dictionary_encode()
         codes = encoded.indices.to_numpy()
         _, entries = np.unique(codes, return_index=True)
@@ -206,9 +233,10 @@ class LabelTable:
             lists = pa.LargeListArray.from_arrays(edges_of(np.bincount(codes)), by_key)
             shared = pa.DictionaryArray.from_arrays(np.arange(len(lists)), lists)  # or each window would get a copy
             labels = labels.set_column(labels.column_names.index(name), name, shared)
-        return _Index(encoded.dictionary, labels)
+        return _Index(encoded.dictionary, labels, None if days is None else days.take(entries))
 
-    def _days(self, ids: pa.Array) -> pa.Array:
+    @cached_property
+    def _days(self) -> pa.Array:
         name = self._spec.columns.date or ""
         columns = [column_of(table, name) for table in self._tables.values()]
         if len({column.type for column in columns}) == 1:  # so that one file's dates may settle another's spelling
@@ -219,8 +247,15 @@ class LabelTable:
             spelling = pa.concat_arrays(list(map(as_text, columns)))[row].as_py()
             if spelling:
                 raise ColumnError(f"{name} has {spelling!r}, which is not a date; write it as YYYY-MM-DD")
-            raise ColumnError(f"{ids[row]} has no {name}")
+            raise ColumnError(f"{self._ids[row]} has no {name}")
         return days
+
+
+def labels_so_far(file: Location, spec: HeadSpec, options: ReadOptions) -> LabelTable | None:
+    """None until the first have come."""
+    with suppress(NoLabels):
+        return LabelTable(file, spec, options)
+    return None
 
 
 def _require_one_spelling(in_labels: pa.Array, in_rows: pa.Array) -> None:

@@ -62,6 +62,7 @@ def label_rows(
     labels: LabelTable | None,
     unread: Sequence[pa.Table] = (),
     also: Sequence[str] = (),
+    may_match_none: bool = False,
 ) -> Labelled:
     """`tables` pairs each table with the name of its source. `unread` has the rows that were rejected earlier.
 
@@ -100,7 +101,7 @@ def label_rows(
         targets.append(found.take(np.flatnonzero(usable)))
         kept = [*spec.columns.key_and_group(table.column_names), *(name for name in also if name in table.column_names)]
         keys.append(table.select(list(dict.fromkeys(kept))).filter(usable))
-    if labels and row_count and not matches:
+    if labels and row_count and not matches and not may_match_none:
         example = labels.example_keys(next(table for table in contents if len(table)))
         raise DataError(f"{labels.file} matches no row of the data.", f"{example} Check dates and leading zeros.")
 

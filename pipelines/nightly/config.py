@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from pipelines.base.errors import UsageError
-from pipelines.base.settings import MAX_REJECTS, Keyword, Settings, read_config, validate
+from pipelines.base.settings import CONFIDENCE, MAX_REJECTS, Keyword, Settings, read_config, validate
 from pipelines.registry.model_ref import checked_name
 from pipelines.training.settings import TrainConfig
 
@@ -22,7 +22,7 @@ class Retrain(TrainConfig):
     labels: str | None = None
     promote_on: str | None = None
     init: bool | str = Field(False, union_mode="left_to_right")  # true or champion, or any model
-    confidence: float = Field(0.95, ge=0.5, lt=1)
+    confidence: float = Field(CONFIDENCE, ge=0.5, lt=1)
     workers: str | None = None
 
     @model_validator(mode="after")
@@ -34,6 +34,7 @@ class Retrain(TrainConfig):
 
 class ModelNight(Settings):
     name: Annotated[str, AfterValidator(checked_name)]
+    version: int | None = Field(None, gt=0)
     head: Keyword[str] | None = None
     sources: OneOrMany = ()
     cache: str | None = None
@@ -55,6 +56,8 @@ class ModelNight(Settings):
     max_rejects: float = Field(MAX_REJECTS, ge=0, le=1)
     on_drift: Keyword[Literal["warn", "block"]] = "warn"
     workers: str | None = None
+    labels: str | None = None
+    shadow: bool = False
     retrain: Retrain | None = None
 
     @field_validator("retrain", mode="before")
@@ -73,7 +76,7 @@ class ModelNight(Settings):
         return self
 
     def paths(self) -> list[str]:
-        paths = [*self.sources, self.cache, self.data, self.to, self.alerts]
+        paths = [*self.sources, self.cache, self.data, self.to, self.alerts, self.labels]
         if retrain := self.retrain:
             paths += [retrain.data, retrain.val, retrain.labels, retrain.promote_on]
         return [path for path in paths if path]

@@ -2,10 +2,11 @@
 
 from pydantic import Field
 
-from pipelines.base.display import Block, Table
+from pipelines.base.display import Block, Facts, Table
 from pipelines.base.result import Result
 from pipelines.drift.results import Drift
 from pipelines.importing.results import ImportResult
+from pipelines.monitoring.results import MonitorResult
 from pipelines.scoring.results import ScoreResult
 
 
@@ -25,12 +26,24 @@ class ModelNightResult(Result):
     retrain: RetrainResult | None = None
     score: ScoreResult | None = None
     drift: Drift | None = None
+    from_shadow: RetrainResult | None = None  # once a version has proved better there
+    shadows: list[int] = Field(default_factory=list)  # the versions that scored in the shadow tonight
+    monitor: MonitorResult | None = None
+    notes: list[str] = Field(default_factory=list)
+
+    def remarks(self) -> list[str]:
+        verdicts = [one.verdict for one in (self.from_shadow, self.retrain) if one]
+        in_the_shadow = [f"{self.name}/{number} scored in the shadow." for number in self.shadows]
+        return [*verdicts, *in_the_shadow, *self.notes]
+
+    def falls(self) -> list[str]:
+        return [f"Quality fell on {fall}." for fall in self.monitor.falls] if self.monitor else []
 
     def as_row(self) -> list[object]:
         if not (score := self.score):
             return [self.name, "FAILED" if self.errors else "ready", None, None, None, None]
         outcome = "published" if score.published else "overtaken"
-        return [score.model, outcome, score.rows_scored, score.rows_reused, score.rows_rejected, score.drift.in_brief()]
+        return [score.model, outcome, score.rows_scored, score.rows_reused, score.rows_rejected, score.drift.status]
 
 
 class NightlyResult(Result):
@@ -46,5 +59,8 @@ class NightlyResult(Result):
     def blocks(self) -> list[Block]:
         headers = [self.date, "", "scored", "reused", "rejected", "drift"]
         blocks: list[Block] = [Table(headers, [model.as_row() for model in self.models])]
-        blocks += [f"{model.name}: {model.retrain.verdict}" for model in self.models if model.retrain]
-        return [*blocks, f"summary  {self.summary}"] if self.summary else blocks
+        for model in self.models:
+            drifted = [f"Drift: {model.drift.in_words()}."] if model.drift and model.drift.drifted else []
+            blocks += [f"{model.name}: {words}" for words in (*drifted, *model.falls(), *model.remarks())]
+        reports = {f"{model.name} monitor": model.monitor.report for model in self.models if model.monitor}
+        return [*blocks, Facts({"summary": self.summary} | reports)] if self.summary else blocks

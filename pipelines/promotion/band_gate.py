@@ -5,7 +5,7 @@ import numpy as np
 from heads.metrics.bootstrap import Resamples
 from heads.rows import Array
 from heads.spec import HeadSpec
-from pipelines.evaluation.held_out import HeldOut
+from pipelines.evaluation.held_out import Judged
 from pipelines.quality.bands import is_flagged, share_of
 from pipelines.registry.records import BandEvidence, Flagging
 
@@ -13,7 +13,7 @@ CLEAR_LOSS = 0.05  # of agreement. Less comes of any small change in a band's si
 NEARLY_ALL = 0.95  # of the negatives
 
 
-def compare_bands(spec: HeadSpec, ours: HeldOut, theirs: HeldOut | None) -> BandEvidence:
+def compare_bands(spec: HeadSpec, ours: Judged, theirs: Judged | None) -> BandEvidence:
     positive, resamples = spec.labels.is_positive(ours.targets), Resamples(ours.groups)
     flagged = is_flagged(spec, ours.scores)
     agreement = _agreement(flagged, positive, resamples)

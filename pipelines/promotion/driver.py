@@ -1,17 +1,29 @@
 """`promote`, `rollback` and `models`: `@champion` moves on evidence, and moves back in one command."""
 
+import shlex
+
 from pipelines.base.errors import PromotionRefused, UsageError
 from pipelines.base.progress import warn
+from pipelines.base.settings import CONFIDENCE
 from pipelines.evaluation.held_out import EvaluateRequest
-from pipelines.promotion import gate
+from pipelines.evaluation.published import Published
+from pipelines.promotion import gate, shadow
 from pipelines.promotion.history import earlier_champions, is_suspended
-from pipelines.promotion.results import ListedModel, ListedVersion, ModelsResult, PromoteResult, RollbackResult
+from pipelines.promotion.results import (
+    ListedModel,
+    ListedVersion,
+    ModelsResult,
+    PromoteResult,
+    RollbackResult,
+    WithdrawnNight,
+)
 from pipelines.registry.bundle import Bundle
 from pipelines.registry.model_ref import CHAMPION, ModelRef
 from pipelines.registry.records import PROMOTION, ROLLBACK, Evidence, Version
+from pipelines.scoring.nights import NightFolder
 from pipelines.session import Session
+from pipelines.storage.location import Location
 
-CONFIDENCE = 0.95
 NO_RECORD = (
     "nothing records which rows it was trained on, and on those any model looks good. Register it with "
     "--trained-on DATA, or pass --unseen if you know that it has seen none of these"
@@ -21,7 +33,7 @@ NO_RECORD = (
 def promote(
     session: Session,
     challenger: Version,
-    on: EvaluateRequest | None,
+    on: EvaluateRequest | Published | None,
     confidence: float = CONFIDENCE,
     metric: str | None = None,
     unseen: bool = False,
@@ -47,7 +59,7 @@ def promote(
             refusal = NO_RECORD
         evidence = Evidence()
         if on and not refusal:
-            evidence = gate.compare(session, challenger, champion, on, metric).updated(confidence_needed=confidence)
+            evidence = _evidence(session, challenger, champion, on, confidence, metric)
             run.log_metrics(evidence.model_dump(include={"challenger", "incumbent", "confidence", "rows"}))
             refusal = gate.shortfall(evidence)
         evidence = evidence.updated(forced=forced, run_id=run.id)
@@ -61,6 +73,25 @@ def promote(
     if refusal:
         raise PromotionRefused(f"{challenger} was not promoted: {refusal}.", standing, result)
     return result.updated(promoted=True, verdict=f"{challenger} is now the champion. {standing}".strip())
+
+
+def _evidence(
+    session: Session,
+    challenger: Version,
+    champion: Version | None,
+    on: EvaluateRequest | Published,
+    confidence: float,
+    metric: str | None,
+) -> Evidence:
+    if isinstance(on, EvaluateRequest):
+        return gate.compare(session, challenger, champion, on, metric).updated(confidence_needed=confidence)
+    nights = shadow.shadowed_nights(session.workspace, on.nights, champion).get(challenger.number) if champion else None
+    if not (champion and nights):
+        raise UsageError(
+            f"{challenger} has not scored in the champion's shadow on any of these nights.",
+            "Add `shadow: true` to the nightly file, and use its workspace.",
+        )
+    return shadow.standing(on, challenger.number, champion, nights, confidence, metric).evidence
 
 
 def _confirm(session: Session, champion: Version) -> str:
@@ -95,9 +126,32 @@ def rollback(session: Session, name: str, to: ModelRef | None) -> RollbackResult
     if target.number != current.number or not is_suspended(moves):
         registry.move_champion(target, ROLLBACK, Evidence())
     verdict = f"{target} is the champion again. Nightly promotion of {name} is off until you promote a version."
+    withdrawn = registry.moves(name)[-1].from_
+    if withdrawn == target.number:
+        withdrawn = None
     return RollbackResult(
-        model_name=name, model_version=target.number, previous_version=current.number, verdict=verdict
+        model_name=name,
+        model_version=target.number,
+        previous_version=current.number,
+        verdict=verdict,
+        withdrawn_version=withdrawn,
+        nights=_nights_from(session, f"{name}/{withdrawn}"),
     )
+
+
+def _nights_from(session: Session, model: str) -> list[WithdrawnNight]:
+    """By the workspace's records. One whose file has been deleted since needs no replacing."""
+    nights = []
+    for folder in NightFolder.every(session.workspace):
+        record = folder.record()
+        if not record or record.model != model:
+            continue
+        if (file := Location.of(record.scores)).is_local and not file.exists():
+            continue
+        words = ["riskheads", "nightly", record.config or "CONFIG", "--date", folder.date, "--replace"]
+        command = shlex.join([*words, "--workspace", str(session.workspace.root)])
+        nights.append(WithdrawnNight(date=folder.date, scores=record.scores, command=command))
+    return nights
 
 
 def list_models(session: Session, name: str | None) -> ModelsResult:

@@ -1,12 +1,16 @@
 """The gate: whether a challenger may take the champion's place, and whether it is better."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from heads.metrics.bootstrap import MIN_GROUPS
+from heads.metrics.bootstrap import MIN_GROUPS, MetricOptions
+from heads.rows import Array
+from heads.spec import HeadSpec
 from pipelines.base.errors import DataError, UsageError
-from pipelines.evaluation.held_out import EvaluateRequest, score_held_out
+from pipelines.evaluation.held_out import EvaluateRequest, Judged, score_held_out
 from pipelines.features.discovery import discover
 from pipelines.promotion.band_gate import band_shortfall, compare_bands
 from pipelines.registry.bundle import Bundle
@@ -44,42 +48,55 @@ def mismatch(new: Bundle, old: Bundle, forced: bool) -> str | None:
     return None
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """Of two models on the same rows, by a paired bootstrap."""
+
+    gains: Array  # in the sample, and then in each resample
+    evidence: Evidence
+
+    @classmethod
+    def of(
+        cls, spec: HeadSpec, ours: Judged, theirs: Judged | None, options: MetricOptions, metric: str | None
+    ) -> Self:
+        """Without `theirs`, against the trivial baseline."""
+        our_metrics, metric = ours.assess(spec, options).metrics, metric or spec.metrics.gate
+        require_metric(metric, our_metrics)
+        own = our_metrics[metric]
+        rivals = theirs.assess(spec, options).metrics[metric].draws if theirs else own.baseline_draws
+        gains = own.draws - rivals if own.higher_is_better else rivals - own.draws
+        wins = gains > SMALLEST_GAIN  # a tie is no gain, and neither is a resample in which the metric is undefined
+        ranking = our_metrics.get("auroc")
+        if not theirs and ranking and not ranking.undefined:
+            wins &= ranking.draws > ranking.baseline_draws  # on few rows, noise beats average precision's baseline
+        evidence = Evidence(
+            metric=metric,
+            challenger=_number(own.draws[0]),
+            incumbent=_number(rivals[0]),
+            confidence=float(wins[1:].mean()),
+            undefined=own.undefined,
+            groups=len(np.unique(ours.groups)),
+            bands=compare_bands(spec, ours, theirs),
+        )
+        return cls(np.where(np.abs(gains) <= SMALLEST_GAIN, 0, gains), evidence)
+
+
 def compare(
     session: Session, challenger: Version, champion: Version | None, on: EvaluateRequest, metric: str | None
 ) -> Evidence:
-    """On the rows that neither has seen, by a paired bootstrap. A first champion has to beat the trivial baseline."""
+    """On the rows that neither has seen. A first champion has to beat the trivial baseline."""
     data, spec = discover([on.data]), session.registry.download(challenger).model.spec
     seen = {version: session.registry.seen_rows(version) for version in (challenger, champion) if version}
-    our_rows = score_held_out(session, challenger, data, on, spec, list(seen.values()))
-    our_metrics = our_rows.assess(spec, on.metrics).metrics
-    metric = metric or spec.metrics.gate
-    require_metric(metric, our_metrics)
-    ours = our_metrics[metric]
-    theirs, their_rows = ours.baseline_draws, None
-    if champion:
-        their_rows = score_held_out(session, champion, data, on, spec, list(seen.values()))
-        if not np.array_equal(our_rows.groups, their_rows.groups):
-            raise DataError(f"The two models reject different rows of {data}.", "Remove the rows that either rejects.")
-        theirs = their_rows.assess(spec, on.metrics).metrics[metric].draws
-
-    gains = ours.draws - theirs if ours.higher_is_better else theirs - ours.draws
-    wins = gains > SMALLEST_GAIN  # a tie is no gain, and neither is a resample in which the metric is undefined
-    ranking = our_metrics.get("auroc")
-    if not champion and ranking and not ranking.undefined:
-        wins &= ranking.draws > ranking.baseline_draws  # on few rows, noise beats average precision's baseline
-    return Evidence(
-        metric=metric,
+    ours = score_held_out(session, challenger, data, on, spec, list(seen.values()))
+    theirs = score_held_out(session, champion, data, on, spec, list(seen.values())) if champion else None
+    if theirs and not np.array_equal(ours.groups, theirs.groups):
+        raise DataError(f"The two models reject different rows of {data}.", "Remove the rows that either rejects.")
+    return Comparison.of(spec, ours, theirs, on.metrics, metric).evidence.updated(
         against=str(champion) if champion else "the trivial baseline",
-        challenger=_number(ours.draws[0]),
-        incumbent=_number(theirs[0]),
-        confidence=float(wins[1:].mean()),
-        undefined=ours.undefined,
-        rows=our_rows.counts.rows_evaluated,
-        rows_seen=our_rows.counts.rows_seen,
+        rows=ours.counts.rows_evaluated,
+        rows_seen=ours.counts.rows_seen,
         without_seen_rows=[str(version) for version, rows in seen.items() if not rows.is_known],
-        groups=len(np.unique(our_rows.groups)),
         data=str(data)[:1000],
-        bands=compare_bands(spec, our_rows, their_rows),
     )
 
 
@@ -88,12 +105,15 @@ def _number(value: float) -> float | None:
 
 
 def shortfall(evidence: Evidence) -> str | None:
+    if not evidence.rows:
+        return "no row of its nights in the shadow is labelled yet, and new to both models"
     if evidence.undefined:
         return f"{evidence.metric} is undefined on this data: {evidence.undefined}"
     if evidence.groups < MIN_GROUPS:
-        return f"the data has {evidence.groups} unseen videos or customers, and a comparison needs {MIN_GROUPS}"
+        counted = "videos or customers of the rarer class" if evidence.shadow_nights else "videos or customers"
+        return f"the data has {evidence.groups} unseen {counted}, and a comparison needs {MIN_GROUPS}"
     if evidence.confidence < evidence.confidence_needed:
-        return f"it is not better than {evidence.against} with {evidence.confidence_needed:.0%} confidence"
+        return f"it is not better than {evidence.against} with {100 * evidence.confidence_needed:.4g}% confidence"
     return band_shortfall(evidence.bands, evidence.confidence_needed) if evidence.bands else None
 
 
@@ -103,8 +123,8 @@ def standing(evidence: Evidence) -> str:
     rows = "unseen rows"
     if unrecorded := evidence.without_seen_rows:
         rows = f"rows (what {' and '.join(unrecorded)} had seen is not recorded)"
-    return (
-        f"{evidence.metric}: {evidence.challenger:.4f} against {evidence.incumbent:.4f} "
-        f"for {evidence.against}, "
-        f"on {evidence.rows:,} {rows}; better in {evidence.confidence:.1%} of resamples."
-    )
+    sureness = f"; better in {evidence.confidence:.1%} of resamples"
+    if nights := evidence.shadow_nights:
+        sureness = f" of {nights} night{'s' * (nights > 1)} in the shadow; {evidence.confidence:.1%} sure to be better"
+    figures = f"{evidence.metric}: {evidence.challenger:.4f} against {evidence.incumbent:.4f}"
+    return f"{figures} for {evidence.against}, on {evidence.rows:,} {rows}{sureness}."

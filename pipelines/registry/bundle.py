@@ -18,10 +18,11 @@ from pipelines.base.digest import digest
 from pipelines.base.errors import DataError
 from pipelines.keys.seen import SeenRows
 from pipelines.quality.linear import LinearModel
+from pipelines.quality.scaling import Scaling
 from pipelines.registry.model_history import Distribution, Epoch, Reference, TrainingRecord
 
 SEEN_FILE, REFERENCE_FILE, HISTORY_FILE = "seen.parquet", "reference.json", "history.json"
-TRAINING_FILE, LINEAR_FILE = "training.json", "linear.safetensors"
+TRAINING_FILE, LINEAR_FILE, SCALING_FILE = "training.json", "linear.safetensors", "scaling.safetensors"
 REPLACE_IT = (
     "Restore them from a backup. Or repeat the `train` or `register` that made it, which gives a new version, "
     "and `promote --force` that or another one."
@@ -37,6 +38,7 @@ class Bundle:
     history: list[Epoch] = field(default_factory=list)
     training: TrainingRecord = field(default_factory=TrainingRecord)
     linear: LinearModel | None = None  # the baseline
+    scaling: Scaling | None = None  # of its training rows' typical vectors
     digest: str = ""  # of what decides its scores; known once it has been stored
 
     def save(self, folder: Path) -> None:
@@ -44,9 +46,10 @@ class Bundle:
         (folder / REFERENCE_FILE).write_text(json.dumps({name: one.to_dict() for name, one in self.reference.items()}))
         (folder / HISTORY_FILE).write_text(json.dumps([epoch.to_dict() for epoch in self.history]))
         (folder / TRAINING_FILE).write_text(json.dumps(self.training.to_dict()))
-        if self.linear:
-            tensors = {name: values.contiguous() for name, values in vars(self.linear).items()}
-            (folder / LINEAR_FILE).write_bytes(safetensors.torch.save(tensors))
+        for file, part in ((LINEAR_FILE, self.linear), (SCALING_FILE, self.scaling)):
+            if part:
+                tensors = {name: values.contiguous() for name, values in vars(part).items()}
+                (folder / file).write_bytes(safetensors.torch.save(tensors))
 
     @classmethod
     def load(cls, folder: Path, name: object, expected: Mapping[str, str]) -> Self:
@@ -56,12 +59,15 @@ class Bundle:
             measures = json.loads((folder / REFERENCE_FILE).read_bytes())
             reference = {name: Distribution.model_validate(stored) for name, stored in dict(measures).items()}
             history = [Epoch.model_validate(stored) for stored in json.loads((folder / HISTORY_FILE).read_bytes())]
-            training, linear = TrainingRecord(), None
-            if TRAINING_FILE in found.keys() | expected.keys():
+            training, linear, scaling = TrainingRecord(), None, None
+            stored = found.keys() | expected.keys()
+            if TRAINING_FILE in stored:
                 training = TrainingRecord.model_validate_json((folder / TRAINING_FILE).read_bytes())
-            if LINEAR_FILE in found.keys() | expected.keys():
+            if LINEAR_FILE in stored:
                 linear = LinearModel(**safetensors.torch.load((folder / LINEAR_FILE).read_bytes()))
-        return cls(model, reference, history, training, linear, digest(found[CARD_FILE], found[WEIGHTS_FILE]))
+            if SCALING_FILE in stored:
+                scaling = Scaling(**safetensors.torch.load((folder / SCALING_FILE).read_bytes()))
+        return cls(model, reference, history, training, linear, scaling, digest(found[CARD_FILE], found[WEIGHTS_FILE]))
 
 
 def save_seen(seen: SeenRows, folder: Path) -> None:

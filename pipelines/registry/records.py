@@ -1,6 +1,7 @@
 """What we keep in the registry's tags: a summary of each version, and each move of `@champion` with its evidence."""
 
 from dataclasses import dataclass, field
+from datetime import date
 
 from pydantic import ConfigDict, Field
 
@@ -26,6 +27,7 @@ class VersionSummary(Result):
     val_average_precision: float | None = None
     initialised_from: str | None = None
     rows_digest: str | None = None  # of its settings and labelled rows, whatever it started from
+    latest_row: str | None = None  # the date of the latest that it was trained or validated on
     rows_train: int | None = None
     rows_val: int | None = None
     rows_test: int | None = None
@@ -40,6 +42,7 @@ class Version:
     number: int
     run_id: str | None
     summary: VersionSummary = field(compare=False)
+    created: date | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.name}/{self.number}"
@@ -82,6 +85,7 @@ class Evidence(Result):
     rows_seen: int = 0
     without_seen_rows: list[str] = Field(default_factory=list)
     groups: int = 0
+    shadow_nights: int = 0  # with labels, if the rows are theirs
     data: str | None = None
     confidence_needed: float = 0.0
     bands: BandEvidence | None = None

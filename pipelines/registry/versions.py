@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from functools import lru_cache
 from typing import Any
 
@@ -27,7 +28,9 @@ MOVE_TAG = "riskheads.move."
 
 def _version(entry: Any) -> Version:
     summary = VersionSummary.model_validate(json.loads(entry.tags.get(SUMMARY_TAG, "{}")))
-    return Version(entry.name, int(entry.version), entry.run_id, summary)
+    return Version(
+        entry.name, int(entry.version), entry.run_id, summary, date.fromtimestamp(entry.creation_timestamp / 1000)
+    )
 
 
 def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
@@ -41,9 +44,9 @@ def _all_pages(search: Callable[..., Any], *query: str) -> Iterator[Any]:
 class Registry(UsesStore):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
-        # Versions never change, and a night asks for the same champion and challenger at several steps.
-        self._download = lru_cache(maxsize=2)(self._fetch)
-        self._seen_rows = lru_cache(maxsize=2)(self._fetch_seen)
+        # Versions never change, and a night asks for the same champion and challengers at several steps.
+        self._download = lru_cache(maxsize=3)(self._fetch)
+        self._seen_rows = lru_cache(maxsize=3)(self._fetch_seen)
 
     @explained
     def names(self) -> list[str]:

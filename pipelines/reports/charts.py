@@ -2,6 +2,9 @@
 
 import base64
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from heads.metrics.bootstrap import Chart
@@ -21,13 +24,29 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def picture(chart: Chart) -> str:
+@dataclass
+class Canvas:
+    axes: Any
+    picture: str = ""  # once the drawing is done
+
+
+@contextmanager
+def drawing(inches: tuple[float, float], margins: tuple[float, float, float, float]) -> Iterator[Canvas]:
     import matplotlib  # half a second that a night's summary doesn't need
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context(STYLE):
-        canvas = Figure(figsize=(4.2, 3.0))
-        axes = canvas.add_axes((0.18, 0.16, 0.79, 0.8), xlabel=chart.x_label, ylabel=chart.y_label)
+        figure, svg = Figure(figsize=inches), io.BytesIO()
+        canvas = Canvas(figure.add_axes(margins))
+        yield canvas
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    canvas.picture = "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def picture(chart: Chart) -> str:
+    with drawing((4.2, 3.0), (0.18, 0.16, 0.79, 0.8)) as canvas:
+        axes = canvas.axes
+        axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
         for index, (name, (x, y)) in enumerate(chart.series.items()):
             colour = COLOURS[index % len(COLOURS)]
             if chart.histogram:
@@ -48,6 +67,4 @@ def picture(chart: Chart) -> str:
                 axis.set_minor_formatter("")
         if chart.guide or len(chart.series) > 1:
             axes.legend()
-        svg = io.BytesIO()
-        canvas.savefig(svg, format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+    return canvas.picture

@@ -12,9 +12,10 @@ from heads.rows import Array, Problems, Rows
 from heads.rows.sequences import tensor_to_lists
 from heads.rows.windows import FRAME, FRAME_INDEX
 from heads.scorer import OVERFLOW, Scorer
-from pipelines.drift.feature_stats import feature_stats, stats_table
+from pipelines.drift.feature_stats import feature_stats
 from pipelines.keys.row_keys import group_hashes
 from pipelines.quality.linear import LinearModel
+from pipelines.quality.scaling import Scaling
 from pipelines.scoring.score_file import GROUP, INPUT, LINEAR, OUTPUT, PLACE, SIGNATURE, TIME, ShardScores, prefixed
 
 NO_ROWS = pa.table({})
@@ -22,7 +23,10 @@ FINGERPRINT, FINGERPRINTED_VALUES = "fingerprint", 16
 
 
 class BatchScorer:
-    def __init__(self, scorer: Scorer, keep: tuple[str, ...], linear: LinearModel | None) -> None:
+    def __init__(
+        self, scorer: Scorer, keep: tuple[str, ...], linear: LinearModel | None, scaling: Scaling | None
+    ) -> None:
+        self._scaling = scaling.to(scorer.compute.device) if scaling else None
         self._scorer, self._spec, self._keep, self._linear = scorer, scorer.spec, keep, linear
 
     @property
@@ -37,7 +41,7 @@ class BatchScorer:
         batch = self._scorer.batch_of(rows)
         spec, table, features, inputs = self._spec, batch.table, batch.features, batch.inputs
         outputs, finite = self._scorer.score(batch)
-        stats = stats_table(feature_stats(spec, features, inputs))
+        stats = feature_stats(spec.inputs.typical_vector(features, inputs), self._scaling)
         place = self._place(rows)
         wanted = (*spec.columns.key(table.column_names), *self._keep, spec.columns.group if place else None)
         kept = table.select([name for name in table.column_names if name in wanted])

@@ -1,8 +1,8 @@
 """`score`: score what is new, check the whole result, and publish it."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal
 
 from heads.spec import HeadSpec
@@ -10,6 +10,7 @@ from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.progress import note, warn
 from pipelines.drift.check import DriftCheck, how_to_remove
+from pipelines.drift.recent import RecentNights
 from pipelines.drift.results import BlockedByDrift, Drift
 from pipelines.features.compatibility import fit_to_data, require_backbone
 from pipelines.features.deliveries import Deliveries
@@ -21,6 +22,7 @@ from pipelines.registry.bundle import Bundle
 from pipelines.registry.records import Version
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import output, publishing
+from pipelines.scoring.nights import NightFolder
 from pipelines.scoring.output import Provenance
 from pipelines.scoring.results import ScoreResult
 from pipelines.scoring.store import SavedScores, Saving
@@ -30,6 +32,15 @@ from pipelines.storage.location import Location
 
 if TYPE_CHECKING:
     from pipelines.registry.tracking import Run
+
+CHECK_THE_DELIVERY = "Check the job that delivers the features. If the night is right, run it with --accept-drift."
+
+
+@dataclass(frozen=True)
+class AtNight:
+    folder: NightFolder
+    recent: RecentNights
+    config: str | None
 
 
 @dataclass(frozen=True)
@@ -43,8 +54,17 @@ class ScoreRequest:
     accept_drift: bool = False
     alerts: Location | None = None
     use: str = "score"  # saved scores of one use never evict those of another
-    rejects_folder: Location | None = None  # to keep the rejected rows in, for good
+    keeps_groups: bool = False  # where the rows have them: intervals resample whole videos
+    night: AtNight | None = None
+    made_tonight: Collection[str] = ()  # by a shared read
     before_replacing: Callable[[Provenance | None], None] = lambda earlier: None
+
+    def options_for(self, spec: HeadSpec) -> ScoreOptions:
+        group = spec.columns.group if self.keeps_groups and spec.columns.group not in self.options.keep else None
+        return replace(self.options, keep=(*self.options.keep, group)) if group else self.options
+
+    def saving(self) -> Saving:
+        return Saving(self.use, self.out, self.rescore, self.made_tonight)
 
 
 @dataclass(frozen=True)
@@ -106,20 +126,21 @@ def _require_columns(spec: HeadSpec, data: Data, read: ReadOptions, wanted: set[
 
 def score(session: Session, version: Version, request: ScoreRequest, sequence: int | None = None) -> ScoreResult:
     """`sequence` orders runs that overlap. It is best taken before the model is chosen."""
-    started, options = time.monotonic(), request.options
+    started = time.monotonic()
     check_places(session, request)
     sequence = sequence or output.sequence_number(session.workspace, request.out, request.alerts)
     data, bundle = discover([request.data]), session.registry.download(version)
     check_request(bundle, data, request)
+    options = request.options_for(bundle.model.spec)
     identity = digest(data.digest, bundle.digest, options.read.settings())
-    rejected_file = session.workspace.rejected(identity, request.rejects_folder, "score")
+    night = request.night
+    rejected_file = session.workspace.rejected(identity, night.folder.root if night else None, "score")
     provenance = Provenance(version.name, version.number, data.digest, sequence)
-    saving = Saving(request.use, purpose=request.out, rescore=request.rescore)
 
     with session.tracker.run("score", str(version)) as run:
         run.log_params(version.as_params() | {"to": request.out, "precision": options.precision})
         run.log_data("scoring", str(data), data.digest)
-        with SavedScores(session, version, bundle, data, options, saving, request.workers) as saved:
+        with SavedScores(session, version, bundle, data, options, request.saving(), request.workers) as saved:
             deliveries = Deliveries(session.workspace.deliveries(version.name), saved.origins(), request.use)
             run.log_metrics({"rows_in": saved.rows_in, "rows_rejected": saved.rows_in - saved.scored})
             _check_rejects(bundle.model.spec, data, saved, deliveries, options.read.max_rejects, rejected_file)
@@ -129,7 +150,7 @@ def score(session: Session, version: Version, request: ScoreRequest, sequence: i
         run.log_metrics({"rows_scored": saved.scored_now, "rows_reused": rows_reused, "seconds": seconds})
 
     session.workspace.prune()
-    return ScoreResult(
+    result = ScoreResult(
         model_name=version.name,
         model_version=version.number,
         run_id=run.id,
@@ -148,6 +169,11 @@ def score(session: Session, version: Version, request: ScoreRequest, sequence: i
         bands=outcome.written.bands,
         drift=outcome.drift,
     )
+    if night:
+        result = result.updated(rows_new=night.recent.new_rows(saved.rows_by_origin()))
+    if night and result.published:
+        night.folder.write(result.to_dict() | {"config": night.config}, saved.every_origin())
+    return result
 
 
 def _check_rejects(
@@ -176,20 +202,27 @@ def _publish(
     request: ScoreRequest,
 ) -> _Outcome:
     check = DriftCheck({shard: summary.scored for shard, summary in saved.shards.items()}, deliveries)
-    published = True
+    spec, model, published = bundle.model.spec, f"{provenance.model_name}/{provenance.model_version}", True
+
+    def before_replacing(earlier: Provenance | None) -> None:
+        saved.data.require_current()
+        request.before_replacing(earlier)
+
     try:
         with output.replacing(
-            session.workspace, request.out, request.alerts, provenance.started, request.before_replacing
+            session.workspace, request.out, request.alerts, provenance.started, before_replacing
         ) as staged:
-            written = publishing.write_scores(staged, bundle.model.spec, provenance, saved, request.options.keep, check)
-            drift = check.verdict(bundle.reference, request.accept_drift)
+            written = publishing.write_scores(staged, spec, provenance, saved, check)
+            drift = of_training = check.verdict(spec, bundle.reference, request.accept_drift)
+            if request.night:
+                drift = _with_recent_nights(drift, spec, model, written, saved, request.night, request.accept_drift)
             run.log_tags({"riskheads.drift": drift.status})
             run.log_metrics(
                 {f"drift.{name}": measure.distance for name, measure in drift.measures.items()}
                 | {f"band.{name}": count for name, count in written.bands.items()}
                 | {"rows_repeated": written.repeats, "alerts": written.alerts}
             )
-            _react_to_drift(drift, check, request, f"{provenance.model_name}/{provenance.model_version}")
+            _react_to_drift(drift, check.remedy() if of_training.drifted else CHECK_THE_DELIVERY, request, model)
     except output.Superseded:
         published = False
         note(f"A run that started later has published {request.out}; its scores stay.")
@@ -199,12 +232,28 @@ def _publish(
     return _Outcome(published, written, drift)
 
 
-def _react_to_drift(drift: Drift, check: DriftCheck, request: ScoreRequest, model: str) -> None:
+def _with_recent_nights(
+    drift: Drift,
+    spec: HeadSpec,
+    model: str,
+    written: publishing.Written,
+    saved: SavedScores,
+    night: AtNight,
+    accept: bool,
+) -> Drift:
+    origins, new_rows = saved.every_origin(), night.recent.new_rows(saved.rows_by_origin())
+    found = drift.with_measures(night.recent.measures(spec, model, written.bands, new_rows, origins))
+    earlier = night.folder.record()  # of this same night
+    was_accepted = earlier and earlier.drift.status == "accepted" and night.folder.origins() == origins
+    return found.accepted() if found.drifted and not drift.drifted and (accept or was_accepted) else found
+
+
+def _react_to_drift(drift: Drift, remedy: str, request: ScoreRequest, model: str) -> None:
     if drift.status == "no reference" and request.on_drift == "block":
-        warn(f"{model} was not trained here and has no drift reference, so nothing can be blocked")
+        warn(f"{model} was not trained here and has no drift reference, so a change in its features can't be blocked")
     if not drift.drifted:
         return
-    problem = f"{request.data} has drifted from what {model} was trained on, in {', '.join(drift.drifted)}"
+    problem = f"{request.data} has drifted for {model}: {drift.in_words()}."
     if request.on_drift == "block":
-        raise DataError(f"{problem}; nothing was published.", check.remedy(), BlockedByDrift(drift=drift))
-    warn(f"{problem}. {check.remedy()}")
+        raise DataError(f"{problem} Nothing was published.", remedy, BlockedByDrift(drift=drift))
+    warn(f"{problem} {remedy}")

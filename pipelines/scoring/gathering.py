@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -17,14 +18,16 @@ GPU_BATCH_BYTES = 160 << 20
 
 def row_type(rows: Rows) -> Hashable:
     """Equal for batches that can be joined."""
-    return rows.table.schema, rows.features.dtype, rows.features.shape[1:], rows.windows and rows.windows.length
+    features = rows.features.dtype, rows.features.shape[1:], rows.windows and rows.windows.length
+    return rows.table.schema, features, frozenset(rows.inputs_given.items())
 
 
 def joined(alike: Sequence[Rows]) -> Rows:
     """Their accepted rows."""
     table = pa.concat_tables(rows.table for rows in alike).combine_chunks()
     windows = Windows.joined([rows.windows for rows in alike if rows.windows]) if alike[0].windows else None
-    return Rows(table, torch.cat([rows.features for rows in alike]), windows=windows)
+    lengths = None if alike[0].lengths is None else np.concatenate([rows.lengths for rows in alike])
+    return Rows(table, torch.cat([rows.features for rows in alike]), None, lengths, alike[0].inputs_given, windows)
 
 
 def gathered(batches: Iterable[tuple[Shard, Rows]], compute: Compute) -> Iterator[tuple[Shard, Rows]]:

@@ -66,6 +66,9 @@ class Manifests:
             if is_abandoned or (SCORES_NAME.fullmatch(info.base_name) and info.base_name not in needed):
                 unwanted.append(self.scores_folder / info.base_name)
         list(in_threads(Location.delete, unwanted))
+        self.drop_version_1()
+
+    def drop_version_1(self) -> None:
         for entry in self.root.entries():
             if entry.base_name in FOLDERS_OF_VERSION_1:
                 self.root.at(entry.path).delete_folder()

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from heads.checksums import decode_record, encode_record
 from pipelines.base.errors import DataError, UsageError
+from pipelines.registry.records import Version
 from pipelines.storage.location import DAY, STAGED_NAME, Location, age
 from pipelines.storage.locks import exclusive
 from pipelines.storage.shard import read_errors
@@ -29,8 +30,12 @@ class Kind(NamedTuple):
     def footer_key(self) -> str:
         return f"riskheads.{self.name}"
 
+    @property
+    def file_name(self) -> str:
+        return f"{self.name}.parquet"
+
     def file_in(self, out: Location) -> Location:
-        inside = out / f"{self.name}.parquet"
+        inside = out / self.file_name
         return out if out.name.lower().endswith(".parquet") and not inside.exists() else inside
 
 
@@ -50,6 +55,9 @@ class Provenance:
     model_version: int
     data: str  # a digest
     started: int = 0  # the run's sequence number
+
+    def is_by(self, version: Version) -> bool:
+        return (self.model_name, self.model_version) == (version.name, version.number)
 
     def footer(self, kind: Kind) -> dict[str, bytes]:
         return {kind.footer_key: encode_record(asdict(self), FORMAT_VERSION)}

@@ -37,10 +37,10 @@ class Written:
 
 
 def write_scores(
-    staged: Staged, spec: HeadSpec, provenance: Provenance, saved: SavedScores, keep: tuple[str, ...], drift: DriftCheck
+    staged: Staged, spec: HeadSpec, provenance: Provenance, saved: SavedScores, drift: DriftCheck | None
 ) -> Written:
     """Also shows the rows to `drift`, so that the saved scores are read once."""
-    path, common = staged.scores, _common_schema(spec, saved)
+    path, common, keep = staged.scores, _common_schema(spec, saved), saved.keep
     alerts = AlertCollector(spec, of_windows=PLACE + FRAME in common.names) if staged.alerts else None
     no_rows = pa.Table.from_batches([], common)
     keys = spec.columns.key(section(INPUT, no_rows).column_names)
@@ -52,7 +52,8 @@ def write_scores(
             writer.write_table(rows)
             hashes.append(key_hashes(spec, rows.select(keys)))
             bands.update(value_counts(rows[BAND]))
-            drift.draw(_drift_measures(spec, table), start)
+            if drift:
+                drift.draw(_drift_measures(spec, table), start)
             start += len(table)
             if alerts:
                 alerts.add(rows)
@@ -64,6 +65,11 @@ def write_scores(
         )
     alert_count = _write_alerts(staged.alerts, alerts.table(), provenance) if alerts and staged.alerts else None
     return Written(count_repeats(np.concatenate(hashes)), bands, alert_count)
+
+
+def with_one_schema(spec: HeadSpec, saved: SavedScores) -> Iterator[pa.Table]:
+    """The saved scores, in order."""
+    return _row_groups(saved, _common_schema(spec, saved))
 
 
 def _write_alerts(path: Path, alerts: pa.Table, provenance: Provenance) -> int:

@@ -15,6 +15,7 @@ class ScoreResult(ModelResult):
     rows_scored: int
     rows_reused: int
     rows_rejected: int
+    rows_new: int | None = None  # at night: those that no recent night had
     files_passed_over: list[str] | None
     precision: str
     published: bool

@@ -1,8 +1,9 @@
 """The scores of some data: those that the workspace has saved, and the rest made now."""
 
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Self
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from heads.checksums import DamagedError
 from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, RiskheadsError
+from pipelines.features.cache.erased import RowsForgotten
 from pipelines.features.discovery import Data
 from pipelines.features.rejects import with_source
 from pipelines.registry.bundle import Bundle
@@ -20,7 +22,7 @@ from pipelines.runtime.workers import Workers
 from pipelines.scoring import score_file
 from pipelines.scoring.manifests import Manifest, Manifests
 from pipelines.scoring.score_file import ShardScores, ShardSummary
-from pipelines.scoring.worker import ScoreOptions, ShardScorer
+from pipelines.scoring.worker import ScoreOptions, ScoreWorker, ShardScorer
 from pipelines.session import Session
 from pipelines.storage.shard import Shard, pack
 from pipelines.storage.threads import in_threads
@@ -36,6 +38,7 @@ class Saving:
     use: str
     purpose: object
     rescore: bool = False
+    made_tonight: Collection[str] = ()  # the keys that this run has scored already, beside other models
 
 
 class SavedScores:
@@ -52,14 +55,15 @@ class SavedScores:
         workers: Workers | None = None,
     ) -> None:
         self._cluster, self._workers, self._rescore = session.cluster, workers, saving.rescore
-        self._title = f"Scoring {data.roots[0].name} with {version}"
+        self.data, self.keep, self._version = data, options.keep, version
+        options = replace(options, scaling=bundle.scaling)
         self._manifests = Manifests(session.workspace.saved_scores(version.name))
         self._scorer = ShardScorer(bundle.model, bundle.digest, options, self._manifests.scores_folder)
         self._keys = {shard: self._scorer.key(shard) for shard in data.shards}
         self._manifest = Manifest(saving.use, digest(saving.purpose))
         self._file_of: dict[str, str] = {}
         self._summaries: dict[str, ShardSummary] = {}
-        self._made_now: set[str] = set()
+        self.made_now = set(saving.made_tonight)
         earlier = self._manifests.read_all()
         self._name = self._manifests.name_after(list(earlier))
         self._earlier = [manifest for manifest in earlier.values() if manifest]
@@ -68,7 +72,8 @@ class SavedScores:
         try:
             if not self._rescore:
                 self._find_saved()
-            self._make([shard for shard, key in self._keys.items() if key not in self._summaries])
+            self._make(self._unsaved())
+            self.data.require_current()
         except BaseException as error:
             self.__exit__(type(error))
             raise
@@ -76,6 +81,8 @@ class SavedScores:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is RowsForgotten:
+            self._discard_made()
         if kind is None:
             self._manifest.finished = True
             self._write_manifest()
@@ -84,6 +91,13 @@ class SavedScores:
 
     def origins(self) -> dict[Shard, str]:
         return {shard: shard.arrival or summary.content for shard, summary in self.shards.items()}
+
+    def rows_by_origin(self) -> list[tuple[set[str], int]]:
+        """For each shard, what its rows may be known by, and how many were scored."""
+        return [({summary.content, shard.arrival} - {""}, summary.scored) for shard, summary in self.shards.items()]
+
+    def every_origin(self) -> set[str]:
+        return {origin for origins, _ in self.rows_by_origin() for origin in origins}
 
     @property
     def scored(self) -> int:
@@ -99,7 +113,7 @@ class SavedScores:
 
     @property
     def scored_now(self) -> int:
-        return sum(summary.scored for shard, summary in self.shards.items() if self._keys[shard] in self._made_now)
+        return sum(summary.scored for shard, summary in self.shards.items() if self._keys[shard] in self.made_now)
 
     def tables(self) -> Iterator[tuple[Shard, pa.Table]]:
         """The scored rows of each shard that has some, in order."""
@@ -110,6 +124,63 @@ class SavedScores:
         """The rejected rows of each shard that has some."""
         wanted = [shard for shard, summary in self.shards.items() if summary.rejected]
         return {shard: with_source(scores.rejected, shard.file) for shard, scores in self._read(wanted)}
+
+    @staticmethod
+    def make_together(stores: Sequence["SavedScores"]) -> None:
+        """Score what several models lack of the same data from one read, for each to find when it is entered."""
+        needing: dict[Shard, list[SavedScores]] = defaultdict(list)
+        for store in stores:
+            store._find_saved()
+            for shard in {store._keys[shard]: shard for shard in store._unsaved()}.values():
+                needing[shard].append(store)
+        by_sharers: dict[tuple[SavedScores, ...], list[Shard]] = defaultdict(list)
+        for shard, some in needing.items():
+            by_sharers[tuple(some)].append(shard)
+        try:
+            for sharers, shards in by_sharers.items():
+                SavedScores._run(sharers, pack(shards, TASK_BYTES))
+            stores[0].data.require_current()
+        except RowsForgotten:
+            for store in stores:
+                store._discard_made()
+            raise
+
+    def _discard_made(self) -> None:
+        """They may have been written after `forget` went through the workspace."""
+        for file in {self._file_of[key] for key in self.made_now & self._file_of.keys()}:
+            (self._manifests.scores_folder / file).delete()
+
+    @staticmethod
+    def _run(stores: Sequence["SavedScores"], tasks: list[list[Shard]]) -> None:
+        for store in stores:
+            store._expect(tasks)
+        first, models = stores[0], " and ".join(str(store._version) for store in stores)
+        run_tasks(
+            first._cluster,
+            ScoreWorker([store._scorer for store in stores]),
+            tasks,
+            f"Scoring {first.data.roots[0].name} with {models}",
+            writes_to=first._manifests.root,
+            wants_gpu=True,
+            workers=first._workers,
+        )
+
+    def way_of_reading(self) -> object:
+        return self.data.digest, self._scorer.way_of_reading()
+
+    def identity(self) -> str:
+        """Equal for two that would write the same files."""
+        return digest(self._manifests.root, list(self._keys.values()))
+
+    def _unsaved(self) -> list[Shard]:
+        return [shard for shard, key in self._keys.items() if key not in self._summaries]
+
+    def _expect(self, tasks: list[list[Shard]]) -> None:
+        for task in tasks:
+            keys = [self._keys[shard] for shard in task]
+            self._file_of |= dict.fromkeys(keys, self._scorer.file_name(task))
+            self.made_now.update(keys)
+        self._write_manifest()
 
     def _find_saved(self) -> None:
         present, wanted = self._manifests.scores_folder.files(), set(self._keys.values())
@@ -130,23 +201,12 @@ class SavedScores:
     def _make(self, shards: list[Shard]) -> None:
         """Parts with the same key, such as the equal rows of two caches, are scored once."""
         todo = {self._keys[shard]: shard for shard in shards}
-        self._made_now.update(todo)
         for key in todo:
             self._summaries.pop(key, None)
         for _ in range(ATTEMPTS):
-            tasks = {self._scorer.file_name(task): task for task in pack(todo.values(), TASK_BYTES)}
-            self._file_of |= {self._keys[shard]: file for file, task in tasks.items() for shard in task}
-            self._write_manifest()
-            run_tasks(
-                self._cluster,
-                self._scorer,
-                list(tasks.values()),
-                self._title,
-                writes_to=self._manifests.root,
-                wants_gpu=True,
-                workers=self._workers,
-            )
-            self._summarise(tasks)
+            tasks = pack(todo.values(), TASK_BYTES)
+            self._run([self], tasks)
+            self._summarise([self._scorer.file_name(task) for task in tasks])
             if not (todo := {key: shard for key, shard in todo.items() if key not in self._summaries}):
                 break
         for shard in shards:

@@ -1,10 +1,12 @@
 """A path on any pyarrow filesystem, with writes that readers see whole or not at all."""
 
 import errno
+import fcntl
 import json
 import os
 import re
 import shutil
+import struct
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -12,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -176,12 +178,14 @@ class Location:
         folder.make_folder()
         file = Path(folder.path, f".riskheads-{uuid.uuid4().hex}.tmp")
         try:
-            yield file
-            if self.is_local:
-                self._move_in(file)
-            else:
-                with pa.memory_map(str(file)) as mapped:
-                    self._upload(mapped.read_buffer())
+            with file.open("wb") as held:
+                _claim(held)  # tells `delete_abandoned` that its writer lives
+                yield file
+                if self.is_local:
+                    self._move_in(file)
+                else:
+                    with pa.memory_map(str(file)) as mapped:
+                        self._upload(mapped.read_buffer())
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
                 raise OSError(f"No space left to write {self}.") from error
@@ -235,10 +239,26 @@ class Location:
         with suppress(FileNotFoundError):
             self.filesystem.delete_file(self.path)
 
+    def delete_abandoned(self) -> None:
+        """The unfinished files in this folder whose writers have died."""
+        for info in self.entries() if self.is_local else ():
+            if STAGED_NAME.fullmatch(info.base_name):
+                with suppress(OSError), Path(info.path).open("r+b") as file:
+                    if _claim(file):
+                        Path(info.path).unlink()
+
     def delete_folder(self) -> None:
         with suppress(FileNotFoundError):
             if self.exists():  # on GCS, a missing folder is a bare OSError
                 self.filesystem.delete_dir(self.path)
+
+
+def _claim(file: BinaryIO) -> bool:
+    """Until it is closed. The lock is on a byte far past its end, since on SMB a lock also bars writing."""
+    with suppress(OSError):
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqq", fcntl.F_WRLCK, os.SEEK_SET, 1 << 62, 1, 0))
+        return True
+    return False
 
 
 def _folder_of(path: str) -> str:

@@ -69,11 +69,33 @@ class Workspace:
     def logs(self) -> Location:
         return self.root / "logs" if self.root.is_local else temporary_logs()
 
+    @property
+    def trainings(self) -> Location:
+        return self.root / "training"
+
+    @property
+    def every_saved_score(self) -> Location:
+        return self.root / "scores"
+
+    @property
+    def rejects(self) -> Location:
+        return self.root / "rejected"
+
+    @property
+    def reports(self) -> Location:
+        return self.root / "reports"
+
+    def exists(self) -> bool:
+        return (self.root / MARKER).exists()
+
     def training(self, identity: str) -> Location:
-        return self.root / "training" / identity
+        return self.trainings / identity
+
+    def training_lock(self, identity: str) -> Location:
+        return self.trainings / f"{identity}.lock"
 
     def saved_scores(self, model_name: str) -> Location:
-        return self.root / "scores" / model_name
+        return self.every_saved_score / model_name
 
     def deliveries(self, model_name: str) -> Location:
         return self.saved_scores(model_name) / "deliveries"
@@ -82,13 +104,20 @@ class Workspace:
         """In a folder that is pruned, unless they are to be `kept_in` another."""
         if kept_in:
             return kept_in / f"rejected-{stage}-{identity}.parquet"
-        return self.root / "rejected" / f"{identity}.parquet"
+        return self.rejects / f"{identity}.parquet"
 
     def report(self, model_name: str, run_id: str) -> Location:
-        return self.root / "reports" / f"{model_name}-{run_id}.html"
+        return self.reports / f"{model_name}-{run_id}.html"
+
+    def monitored(self, model_name: str) -> Location:
+        return self.saved_scores(model_name) / "monitored"
+
+    @property
+    def nights(self) -> Location:
+        return self.root / "nights"
 
     def night(self, date: str) -> Location:
-        return self.root / "nights" / date
+        return self.nights / date
 
     def prune(self) -> None:
         """Delete what nothing has touched for KEEP_DAYS. Nights and models stay; scores prune themselves."""

@@ -13,14 +13,14 @@ from heads.rows.targets import Targets
 from heads.spec import HeadSpec
 from heads.spec.ensemble import Ensemble
 from pipelines.drift import reference as drift
-from pipelines.drift.feature_stats import stats_of_vectors, stats_table
+from pipelines.drift.feature_stats import reference_stats
 from pipelines.quality import baselines
 from pipelines.quality.bands import band_quality
 from pipelines.quality.linear import LinearModel
+from pipelines.quality.scaling import Scaling, Weights
 from pipelines.registry.bundle import Bundle
 from pipelines.registry.model_history import Reference, TrainingRecord
 from pipelines.training.checkpoint import BEST, VAL, Checkpoint
-from pipelines.training.conditioning import Weights
 from pipelines.training.job import Trial
 from pipelines.training.learner import new_module
 from pipelines.training.ranks import ROW
@@ -57,7 +57,9 @@ def assemble(recipe: Recipe, result: Checkpoint, backbone: str | None) -> Bundle
         spec = spec.updated(**spec.bands.fit(logits, job.val.targets, class_counts / class_counts.sum()))
         record = _with_quality(record, spec, recipe, logits)
     model = Model(spec, {name: values.contiguous() for name, values in weights.items()}, backbone, centre)
-    return Bundle(model, _reference(model, recipe, logits), state.history, record, _linear_model(recipe))
+    scaling = Scaling.fit(recipe.train_sample.typical)
+    reference = _reference(model, recipe, logits, scaling)
+    return Bundle(model, reference, state.history, record, _linear_model(recipe), scaling)
 
 
 def _network(recipe: Recipe, trial: Trial, conditioning: str, result: Checkpoint) -> _Network:
@@ -102,10 +104,10 @@ def _with_quality(record: TrainingRecord, spec: HeadSpec, recipe: Recipe, logits
     return record.updated(bands=band_quality(spec, scores, val.targets), baselines=compared)
 
 
-def _reference(model: Model, recipe: Recipe, val_logits: dict[str, Tensor]) -> Reference:
+def _reference(model: Model, recipe: Recipe, val_logits: dict[str, Tensor], scaling: Scaling) -> Reference:
     job, sample = recipe.job, recipe.train_sample
     groups = job.train.groups[sample.rows]
-    reference = drift.describe(stats_table(stats_of_vectors(sample.typical)), groups)
+    reference = drift.describe(reference_stats(sample.typical, groups, scaling), groups)
     if job.members > 1:  # one member's scores are spread otherwise than their mean's
         features = sample.typical if model.centre is None else sample.typical - model.centre
         logits = model.spec.task.logits(model.centred_head(), features, {})

@@ -30,7 +30,7 @@ def train(session: Session, request: TrainRequest) -> TrainResult:
     asked = digest(settings, start, [data.digest for data in inputs.data.values()], labels_digest)
     folder = RunFolder(session.workspace.training(asked))
     # A twin of this run waits, and then finds the work done.
-    with exclusive(folder.root.parent / f"{asked}.lock"):
+    with exclusive(session.workspace.training_lock(asked)):
         version = existing = registry.find(request.name, asked)
         if not version:
             plan = plan_rows(session, request, inputs, folder, asked)

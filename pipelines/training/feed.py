@@ -15,7 +15,7 @@ from heads.rows.ragged import is_uniform, runs_of_like_length
 from heads.rows.targets import Targets
 from heads.spec import HeadSpec
 from pipelines.features.reader import as_vectors
-from pipelines.training.conditioning import Scaling
+from pipelines.quality.scaling import Scaling
 from pipelines.training.epoch_plan import EMPTY, Batches
 from pipelines.training.feature_reads import RowGroup, RowGroupRead, contents
 from pipelines.training.ranks import Ranks

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 from heads.rows import Array
 from heads.spec import HeadSpec
+from pipelines.quality.scaling import Scaling, Weights
 from pipelines.training.checkpoint import RunFolder
-from pipelines.training.conditioning import Mixing, Scaling, Weights
+from pipelines.training.conditioning import Mixing
 from pipelines.training.feed import Split
 from pipelines.training.settings import TrainSettings
 

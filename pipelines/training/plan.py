@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from heads.checksums import checksum
 from heads.rows import Array
@@ -13,6 +15,7 @@ from pipelines.base.progress import warn
 from pipelines.features.rejects import enforce_reject_limit, join_rejects
 from pipelines.features.specs import column_errors
 from pipelines.keys.repeats import count_repeats, key_hashes
+from pipelines.keys.row_keys import days_of
 from pipelines.keys.seen import SeenRows
 from pipelines.registry.records import VersionSummary
 from pipelines.session import Session
@@ -21,7 +24,7 @@ from pipelines.training import split
 from pipelines.training.checkpoint import RunFolder
 from pipelines.training.feed import Split
 from pipelines.training.index import Index, build_index
-from pipelines.training.request import TrainInputs, TrainRequest
+from pipelines.training.request import Start, TrainInputs, TrainRequest
 from pipelines.training.split import TEST, TRAIN, VAL
 
 MEMBERS = 5
@@ -63,14 +66,16 @@ def plan_rows(
         raise DataError(
             f"None of the {len(side)} labelled rows falls on the training side.", "Add data, or give --val."
         )
-    seen = SeenRows.of(spec, train.labelled.keys(train_rows))
+    keys = train.labelled.keys(train_rows)
+    seen = SeenRows.of(spec, keys)
     if members > 1:
         train_split = val_split = train.split(spec, usable, split.folds(hashes[usable], members))
         rows_val = len(usable) // members  # for each member
         rows_train = len(usable) - rows_val
     else:
         val_rows = _not_trained_on(spec, val, seen) if request.val else np.flatnonzero(side == VAL)
-        seen = SeenRows.joined([seen.hashes, SeenRows.of(spec, val.labelled.keys(val_rows)).hashes])
+        val_keys = val.labelled.keys(val_rows)
+        seen, keys = SeenRows.joined([seen.hashes, SeenRows.of(spec, val_keys).hashes]), keys + val_keys
         if request.start:
             val_rows = _new_to_the_start(spec, val, val_rows, request.start.seen)
         train_split, val_split = train.split(spec, train_rows), val.split(spec, val_rows)
@@ -89,6 +94,7 @@ def plan_rows(
         limits=limits,
         seen=seen.after(request.start.seen) if request.start else seen,
         counts=VersionSummary(
+            latest_row=_latest_day(spec, keys, request.start),
             rows_train=rows_train,
             rows_val=rows_val,
             rows_test=int((side == TEST).sum()),
@@ -97,6 +103,12 @@ def plan_rows(
         ),
         digests=[*(index.digest for index in indexes), checksum(np.ascontiguousarray(hashes).data)],
     )
+
+
+def _latest_day(spec: HeadSpec, keys: list[pa.Table], start: Start | None) -> str | None:
+    days = [str(pc.max(some)) for table in keys if (some := days_of(spec, table))]
+    inherited = start and start.version.summary.latest_row
+    return max([*days, inherited or ""]) if days else None
 
 
 def _sides(request: TrainRequest, spec: HeadSpec, index: Index, hashes: Array) -> Array:

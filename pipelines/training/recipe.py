@@ -8,10 +8,11 @@ from torch import Tensor
 
 from heads.spec import HeadSpec
 from pipelines.base.errors import UsageError
+from pipelines.quality.scaling import Scaling
 from pipelines.training import sample
 from pipelines.training.baseline import Examples, LinearFit, fit_linear
 from pipelines.training.checkpoint import RunFolder
-from pipelines.training.conditioning import Mixing, Scaling
+from pipelines.training.conditioning import Mixing
 from pipelines.training.feed import Split
 from pipelines.training.index import class_weights
 from pipelines.training.job import TrainJob, Trial

@@ -40,6 +40,10 @@ def test_the_demo_learns_stays_on_loopback_and_leaves_a_night_that_runs(tmp_path
         assert model["auroc"] > 0.75
         assert pq.read_table(model["scores"]).num_rows == model["rows"]
         assert "Training curves" in Path(model["report"]).read_text()
+    nights = result["monitor"]["nights"]
+    assert [night["drift"]["status"] for night in nights] == ["ok"] * 6 + ["drifted"]
+    assert [bool(night["metrics"]) for night in nights] == [True] * 5 + [False] * 2
+    assert "flagged" in Path(result["monitor"]["report"]).read_text()
     calls = trace.read_text()
     contacted = set(re.findall(r'(?:connect|sendto)\(.*?htons\((\d+)\).*?"([\d.:a-f]+)"', calls))
     listening = set(re.findall(r"listen\(\d+<TCP(?:v6)?:\[\[?(.*?)\]?:\d+\]>", calls))

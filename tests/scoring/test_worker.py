@@ -17,7 +17,7 @@ from pipelines.features.reader import Reader
 from pipelines.features.specs import make_spec
 from pipelines.quality.linear import LinearModel
 from pipelines.scoring import gathering, score_file, worker
-from pipelines.scoring.worker import ScoreOptions, ShardScorer
+from pipelines.scoring.worker import ScoreOptions, ScoreWorker, ShardScorer
 from tests.footage import video
 from tests.support import WIDTH, as_clips, at, clips, customers, random_weights
 
@@ -78,7 +78,7 @@ def test_threads_that_share_a_gpu_save_what_a_cpu_does(shards_of, tmp_path, monk
     def saved_on(device):
         scorer = ShardScorer(model, "", options, at(tmp_path / device))
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda task: scorer.run(task, torch.device(device)), tasks))
+            list(pool.map(lambda task: ScoreWorker([scorer]).run(task, torch.device(device)), tasks))
         files = (score_file.read(at(tmp_path / device) / scorer.file_name(task)) for task in tasks)
         return [scores for file in files for scores in file.values()]
 

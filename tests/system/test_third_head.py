@@ -8,7 +8,7 @@ from tests.support import command, write
 pytestmark = pytest.mark.ray
 
 
-def test_a_third_head_trains_and_scores_with_no_change_to_pipelines(session, tmp_path, monkeypatch):
+def test_a_third_head_is_trained_monitored_and_reviewed_with_no_change_to_pipelines(session, tmp_path, monkeypatch):
     monkeypatch.setattr(support, "COMMAND", [*support.COMMAND[:2], "tests.system.toy_head"])
     vectors = np.random.default_rng(0).normal(size=(500, 4))
     states = np.where(vectors[:, 0] > 0, "faulty", "sound")
@@ -17,3 +17,6 @@ def test_a_third_head_trains_and_scores_with_no_change_to_pipelines(session, tmp
     assert command("promote", "toy", "--on=in.parquet")["evidence"]["challenger"] > 0.95
     command("score", "toy", "in.parquet", "--to=out")
     assert (pq.read_table("out")["band"].to_numpy() == states).mean() > 0.95
+    (tmp_path / "nightly.yaml").write_text("models: [{name: toy, data: in.parquet, to: nights, labels: in.parquet}]")
+    assert command("nightly", "nightly.yaml")["models"][0]["monitor"]["nights"][0]["metrics"]["auroc"] > 0.95
+    assert command("review", "toy", "in.parquet", "--top=5", "--to=queue.csv")["bands"] == {"faulty": 5}

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,9 +10,11 @@ import pyarrow as pa
 import torch
 import xxhash
 
+from heads.decoding import filtered
 from heads.rows import Array, Rows
 from heads.rows.ragged import edges_of, is_uniform, real_frames
 from heads.spec import HeadSpec
+from pipelines.features.cache.barred import Barred
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.cache.data_file import NEW_FRAMES, RAGGED, CacheFileWriter, Encoding, FileFormat
 from pipelines.features.cache.record import Layout, Record, Source, Span
@@ -32,9 +34,30 @@ def unpadded_bytes(rows: Rows) -> Array:
     return features.contiguous().view(-1).view(torch.uint8).numpy()
 
 
+@dataclass(frozen=True)
+class _Hashed:
+    features: Array
+    others: pa.Table
+    content: str
+    with_incidental: str
+
+    @classmethod
+    def of(cls, rows: Rows, incidental: Collection[str]) -> Self:
+        raw = unpadded_bytes(rows)
+        running = xxhash.xxh3_128(raw.data)
+        # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
+        small = rows.table.combine_chunks().replace_schema_metadata()
+        running.update(to_parquet(small.drop_columns(list(incidental))))
+        content = running.hexdigest()
+        if incidental:
+            running.update(to_parquet(small.select(list(incidental))))
+        return cls(raw, small, content, running.hexdigest())
+
+
 class CacheAppender:
-    def __init__(self, cache: Cache, spec: HeadSpec, backbone: str | None) -> None:
-        self.record = Record()
+    def __init__(self, cache: Cache, spec: HeadSpec, backbone: str | None, barred: Barred) -> None:
+        self.record, self.barred, self.rows_barred = Record(), barred, 0
+        self._spec = spec
         self._cache = cache
         self._layout = layout_of(spec, backbone)
         self._column = spec.columns.cached_feature
@@ -55,26 +78,28 @@ class CacheAppender:
     def append(self, source: str, rows: Rows, incidental: Collection[str] = ()) -> None:
         """The rows' memory must stay as it is: up to a row group waits, uncopied, to be written.
 
-        Rows that differ only in `incidental` columns count as the same content.
+        Rows that differ only in `incidental` columns count as the same content. So do barred rows, though they are
+        left out: a copy of their file is still a copy.
         """
         if not len(rows.table):
             return
-        raw = unpadded_bytes(rows)
-        content = xxhash.xxh3_128(raw.data)
-        # Parquet bytes depend on the values alone; Arrow buffers also on how they were sliced.
-        small = rows.table.combine_chunks().replace_schema_metadata()
-        content.update(to_parquet(small.drop_columns(list(incidental))))
-        without_incidental = content.hexdigest()
-        if incidental:
-            content.update(to_parquet(small.select(list(incidental))))
+        hashed = _Hashed.of(rows, incidental)
+        self.record.sources[source] = self.record.sources[source].extended(hashed.content, [])
+        if (is_barred := self.barred.matches(self._spec, rows.table)).any():
+            self.rows_barred += int(is_barred.sum())
+            if is_barred.all():
+                return
+            rows = filtered(rows, ~is_barred)
+            hashed = _Hashed.of(rows, incidental)
+        raw, small = hashed.features, hashed.others
         encoding = self._encoding(rows)
         if rows.windows:
             small = small.append_column(NEW_FRAMES, [rows.windows.new_frames()])
         table = small.append_column(self._column, _as_column(raw, rows, encoding))
         file = self._file_for(FileFormat(table.schema, encoding, self._layout, dict(rows.inputs_given)))
         span = Span(file.file.name, file.rows, file.rows + len(table))
-        self.record.sources[source] = self.record.sources[source].extended(without_incidental, [span])
-        file.write(table, content.hexdigest())
+        self.record.sources[source] = self.record.sources[source].extended("", [span])
+        file.write(table, hashed.with_incidental)
 
     def _encoding(self, rows: Rows) -> Encoding:
         """Once lengths differ, rows go in a ragged file, so that they don't each start a new one."""

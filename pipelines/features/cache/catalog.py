@@ -9,19 +9,20 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from datetime import date
 from itertools import groupby
 
 from heads.checksums import VERSION, DamagedError, UnknownFormatError, decode_record, encode_record
 from pipelines.base.errors import DataError, RiskheadsError, UsageError
 from pipelines.features.cache.data_file import FORMAT_VERSION
-from pipelines.features.cache.record import Layout, Record, Span, merged, spans_of
+from pipelines.features.cache.erased import PENDING, RECORDS, require_not_erased
+from pipelines.features.cache.record import Layout, Record, Source, Span, merged, spans_of
 from pipelines.storage.location import DAY, STAGED_NAME, Location, age, modified_at
 from pipelines.storage.locks import exclusive
 from pipelines.storage.records import RecordFolder
 from pipelines.storage.shard import RowRange, Shard
 from pipelines.storage.threads import in_threads
 
-RECORDS = "_riskheads"
 DATA_FILE = re.compile(r"rows-[0-9a-f]{32}\.parquet")
 COMMIT_NAME = re.compile(r"(\d{20})-\w+\.json")
 # Retired and uncommitted files stay this long, for the readers and writers that are still at work.
@@ -37,9 +38,10 @@ class _Commit:
 class Cache:
     def __init__(self, root: Location) -> None:
         self.root = root
-        self.pending = root / RECORDS / "pending"
+        self.pending = root / RECORDS / PENDING
         self._commits = RecordFolder(root / RECORDS / "commits", FORMAT_VERSION)
         self.deliveries = root / RECORDS / "deliveries"
+        self.retirements = RecordFolder(root / RECORDS / "retired", FORMAT_VERSION)  # one for each `forget`
         self._header = root / RECORDS / "layout.json"
         self._read_so_far: dict[str, _Commit] = {}  # records never change
 
@@ -92,10 +94,11 @@ class Cache:
         self._require_same(self._layout_of(names), layout)
         data_files = [self.root / name for name in record.files]
         if not all(in_threads(Location.exists, data_files)):
+            require_not_erased(data_files)
             raise RiskheadsError(f"Files written to {self.root} were deleted before the commit.", "Write them again.")
         number = int(names[-1].partition("-")[0]) + 1 if names else 1
         name = f"{number:020d}-{uuid.uuid4().hex[:8]}.json"
-        self._commits.write(name, {"layout": asdict(layout), **record.to_json()})
+        self._commits.write(name, {"layout": asdict(layout), "day": str(date.today()), **record.to_json()})
         if not names:
             self._withdraw_if_rivalled(name, layout)
         if in_header != layout:
@@ -192,6 +195,13 @@ class Cache:
         return Shard(
             self.root / span.file, file.digest, size, rows, cached=True, checksum=file.checksum, arrival=arrival
         )
+
+    def day_by_storage(self, source: Source) -> date:
+        """For one that has no `day`: that of its first commit, or of its first file."""
+        for file in (self._commits.folder / source.arrival, self.root / source.spans[0].file):
+            if (info := file.info()).is_file:
+                return date.fromtimestamp(modified_at(info))
+        return date.today()
 
     def now(self) -> float:
         """By the storage's clock, which dates its files. This machine's may be days off."""

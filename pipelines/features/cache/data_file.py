@@ -6,7 +6,7 @@ Reading needs no torch, so the tasks that stream training data start quickly.
 import base64
 import json
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple, Self
 
@@ -19,12 +19,13 @@ from numpy.typing import NDArray
 
 from heads.checksums import checksum
 from heads.rows.windows import MOST_SLOTS
-from pipelines.base.errors import require_known_format
+from pipelines.base.errors import DataError, require_known_format
+from pipelines.features.cache.erased import require_not_erased
 from pipelines.features.cache.record import DataFile, Layout
 from pipelines.storage.location import Location
 from pipelines.storage.shard import GroupSlice, Shard, overlapping_groups, read_errors
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 FOOTER_KEY = "riskheads"
 ROW_GROUP_BYTES = 16 << 20
 PAGE_BYTES = 1 << 20
@@ -250,12 +251,18 @@ class CacheFile:
         ):
             raise ValueError("its footer contradicts itself or its record")
 
-    def _read_errors(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def _read_errors(self) -> Iterator[None]:
         remedy = (
             "Restore it from a backup. Or delete it, and import or write its sources again; "
             "`riskheads forget` retires a source that you no longer have."
         )
-        return read_errors(self.file, KeyError, TypeError, ValueError, IndexError, remedy=remedy)
+        try:
+            with read_errors(self.file, KeyError, TypeError, ValueError, IndexError, remedy=remedy):
+                yield
+        except (DataError, OSError):
+            require_not_erased([self.file])
+            raise
 
     def __enter__(self) -> Self:
         return self

@@ -42,6 +42,7 @@ class Source:
     spans: tuple[Span, ...] = ()
     arrival: str = ""  # the name of the commit that first brought these rows; empty in that commit itself
     status: Literal["live", "detached", "forgotten"] = "live"  # a detached one's file no longer has these rows
+    day: str = ""  # of the arrival. Before format version 4, none was recorded
 
     @property
     def rows(self) -> int:
@@ -128,8 +129,8 @@ class Record:
         sources = {}
         for name, entry in stored["sources"].items():
             spans = tuple(Span(*span) for span in entry["spans"])
-            arrival = entry.get("arrival") or commit
-            sources[name] = Source(**entry | {"spans": spans, "arrival": arrival})
+            arriving = {} if entry.get("arrival") else {"arrival": commit, "day": stored.get("day", "")}
+            sources[name] = Source(**entry | {"spans": spans} | arriving)
         files = {name: DataFile(**entry) for name, entry in stored["files"].items()}
         return cls(files, sources)
 

@@ -19,8 +19,10 @@ from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, UsageError
 from pipelines.features.arrow_types import plain_table
 from pipelines.features.cache.appender import CacheAppender, layout_of, unpadded_bytes
+from pipelines.features.cache.barred import Barred
 from pipelines.features.cache.catalog import Cache
 from pipelines.features.cache.record import Record, Source
+from pipelines.features.cache.rewriting import ready_to_commit
 from pipelines.features.read_options import ReadOptions, checked_backbone, checked_fps, torch_dtype
 from pipelines.features.specs import column_errors, make_spec
 from pipelines.features.videos import Videos
@@ -128,10 +130,11 @@ class CacheWriter:
         if width != self._spec.width:
             raise DataError(f"This batch is {width} wide; expected {self._spec.width}.")
         for rows in batches:  # copied, because the caller may reuse its tensor for the next batch
+            barred_before = appender.rows_barred
             appender.append(UNNAMED, replace(rows, features=rows.features.clone()))
             if not self._source:
                 self._add_to_digests(rows)
-            self.rows_written += len(rows.table)
+            self.rows_written += len(rows.table) - (appender.rows_barred - barred_before)
 
     def _key_among(self, columns: dict[str, Any]) -> str:
         """The rows' id, or else the videos'. A cache that has windows needs no telling how to cut them."""
@@ -163,7 +166,7 @@ class CacheWriter:
             self._spec = self._spec.with_width(width)
         self._cache.claim()
         self._cache.require(layout_of(self._spec, self._backbone))
-        self._appender = CacheAppender(self._cache, self._spec, self._backbone)
+        self._appender = CacheAppender(self._cache, self._spec, self._backbone, Barred.of(self._cache.root))
         self._appender.begin(UNNAMED, "")
         return self._appender
 
@@ -188,19 +191,22 @@ class CacheWriter:
         if kind is not None:
             return
         if appender:
-            self._commit(appender.record)
+            self._commit(appender.record, appender.barred)
         elif self._source and not self._had_rows:
             self._commit_empty(self._source)
 
-    def _commit(self, written: Record) -> None:
+    def _commit(self, written: Record, known: Barred) -> None:
         source = self._source or digest([self._keys_digest.hexdigest(), self._features_digest.hexdigest()])
         record = Record(written.files, {source: written.sources[UNNAMED]})
-        self._cache.commit(layout_of(self._spec, self._backbone), record)
+        with self._cache.editing():
+            record = ready_to_commit(self._cache, self._spec, self._backbone, record, known)
+            self._cache.commit(layout_of(self._spec, self._backbone), record)
 
     def _commit_empty(self, source: str) -> None:
         """It retires the rows that the source had."""
         if layout := self._cache.layout():
-            self._cache.commit(layout, Record({}, {source: Source()}))
+            with self._cache.editing():
+                self._cache.commit(layout, Record({}, {source: Source()}))
 
 
 def _as_one_row(values: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from pyarrow import fs
 
-from pipelines.features.cache.catalog import RECORDS
+from pipelines.features.cache.erased import RECORDS
 from pipelines.storage.location import Location
 
 HIDDEN = (".", "_")

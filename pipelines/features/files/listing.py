@@ -9,7 +9,8 @@ from pathlib import Path
 from pyarrow import fs
 
 from pipelines.base.errors import DataError, UsageError
-from pipelines.features.cache.catalog import DATA_FILE, RECORDS
+from pipelines.features.cache.catalog import DATA_FILE
+from pipelines.features.cache.erased import RECORDS
 from pipelines.features.files import table_formats
 from pipelines.features.files.file_kinds import is_tensor_file, names_rows
 from pipelines.storage.location import Location

@@ -1,0 +1,1 @@
+"""`forget`: rows out of a cache, the workspace and published scores."""

@@ -1,0 +1,1 @@
+"""`monitor`: how the published scores did, night by night."""

@@ -1,0 +1,1 @@
+"""`review`: the analysts' queue, with reasons."""
