@@ -5,6 +5,7 @@ draws some rows from every night, and judges each night against the training row
 """
 
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from datetime import date, timedelta
@@ -17,9 +18,10 @@ import torch
 from heads.rows.sequences import value_counts
 from heads.spec import BAND
 from pipelines.api.calls import open_session
+from pipelines.base.process_state import READ_ONLY_WARNING
 from pipelines.drift import reference
 from pipelines.drift.feature_stats import feature_stats
-from pipelines.drift.recent import PastNight, RecentNights
+from pipelines.drift.recent import PastNight, RecentNights, Tonight
 from pipelines.features.discovery import discover
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.reader import Reader
@@ -56,11 +58,12 @@ class Judge:
             reference.compare(self._spec, self._bundle.reference, scores, np.arange(len(rows))),
             value_counts(scores[BAND]),
         )
-        drift = drift.with_measures(RecentNights(tonight, before).measures(self._spec, "", bands, None, set()))
+        drift = drift.with_measures(RecentNights(tonight, before).measures(self._spec, Tonight("", bands, None, set())))
         return PastNight(tonight, "", len(rows), None, bands, drift.drifted, frozenset())
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", READ_ONLY_WARNING)
     with open_session(None) as session:
         bundle = session.registry.download(session.registry.resolve(ModelRef.parse(sys.argv[1])))
     reader, judge, nights = Reader(bundle.model.spec, ReadOptions()), Judge(bundle), []

@@ -61,6 +61,8 @@ def test_documented_configs_load(tmp_path):
     for text in (demo.NIGHTLY, *blocks("yaml", "docs/nightly.md")):
         file.write_text(text)
         assert [model.name for model in NightlyConfig.read(file).models] == ["dashcam", "fraud"]
+    file.write_text(*blocks("yaml", "docs/monitoring.md"))
+    assert NightlyConfig.read(file).models[0].shadow
     file.write_text(*blocks("yaml", "docs/configuration.md"))
     assert train_config(file, {}).train.lr == 3e-4
 

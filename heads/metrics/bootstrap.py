@@ -5,6 +5,7 @@ all resamples from one matrix product, so a million rows cost little more than a
 """
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,12 @@ class MetricOptions(BaseModel):
     false_alarm_rate: float = Field(0.1, gt=0, lt=1)
 
 
+@lru_cache(maxsize=1)  # nights and slices mostly have the same number, and drawing takes longer than their figures
+def _weights(buckets: int) -> Array:
+    drawn = np.random.default_rng(1).multinomial(buckets, np.full(buckets, 1 / buckets), RESAMPLES)
+    return np.vstack([np.ones(buckets), drawn])
+
+
 class Resamples:
     """`weights` [1 + RESAMPLES, buckets]: the sample itself, then its resamples.
 
@@ -35,11 +42,9 @@ class Resamples:
         distinct, self.group_of = np.unique(groups, return_inverse=True)
         self.groups = len(distinct)
         self.buckets = min(self.groups, MAX_BUCKETS)
-        rng = np.random.default_rng(0)
-        bucket_of_group = rng.permutation(self.groups) % self.buckets
+        bucket_of_group = np.random.default_rng(0).permutation(self.groups) % self.buckets
         self.bucket_of = bucket_of_group[self.group_of]
-        drawn = rng.multinomial(self.buckets, np.full(self.buckets, 1 / self.buckets), RESAMPLES)
-        self.weights = np.vstack([np.ones(self.buckets), drawn])
+        self.weights = _weights(self.buckets)
 
     def total(self, values: Array, rows: Array | slice = slice(None)) -> Array:
         """The sum in each resample of `values`, which belong to `rows`."""

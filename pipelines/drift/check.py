@@ -54,6 +54,9 @@ class DriftCheck:
             worst = worst.accepted()
         return worst.updated(rows_accepted=sum(self._rows_of[shard] for shard in self._deliveries.accepted_shards()))
 
+    def independent_share(self) -> float:
+        return self._whole.independent_share()
+
     def record_passed(self) -> None:
         """Once the result is published."""
         self._deliveries.record_passed(self._passing)

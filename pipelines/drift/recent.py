@@ -1,6 +1,6 @@
 """A night against the nights before it: its volume, its bands, and whether its rows are new."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass
 from datetime import date
 
@@ -27,6 +27,19 @@ class PastNight:
 
 
 @dataclass(frozen=True)
+class Tonight:
+    model: str
+    bands: Mapping[str, int]
+    new_rows: int | None
+    origins: Set[str]
+    independent_share: float = 1.0  # of its rows, counting those of one video or customer as one
+
+    @property
+    def rows(self) -> int:
+        return sum(self.bands.values())
+
+
+@dataclass(frozen=True)
 class RecentNights:
     tonight: date
     nights: Sequence[PastNight]  # oldest first
@@ -36,18 +49,16 @@ class RecentNights:
         known = frozenset[str]().union(*(night.origins for night in self.nights))
         return sum(rows for origins, rows in rows_from if known.isdisjoint(origins)) if known else None
 
-    def measures(
-        self, spec: HeadSpec, model: str, bands: Mapping[str, int], new_rows: int | None, origins: set[str]
-    ) -> dict[str, Measure]:
-        rows, found = sum(bands.values()), {}
+    def measures(self, spec: HeadSpec, night: Tonight) -> dict[str, Measure]:
+        found = {}
         if usual := self._usual("volume", self.nights):
-            found["volume"] = _volume(f"{rows:,} rows", rows, [night.rows for night in usual])
-        if new_rows is not None:
-            found |= self._newness(rows, new_rows, origins)
-        own = [night for night in self.nights if night.model == model and night.rows]
+            found["volume"] = _volume("rows", night.rows, [one.rows for one in usual], night)
+        if night.new_rows is not None:
+            found |= self._new_rows(night, night.new_rows) if night.new_rows else self._repeated(night)
+        own = [one for one in self.nights if one.model == night.model and one.rows]
         for band in counts.watched_bands(spec, own[-1].bands) if own else ():
             if usual := self._usual(f"recent_band_{band}", own):
-                found[f"recent_band_{band}"] = _band(spec, band, bands.get(band, 0), rows, usual)
+                found[f"recent_band_{band}"] = _band(spec, band, night, usual)
         return found
 
     def _usual(self, measure: str, nights: Sequence[PastNight]) -> list[PastNight]:
@@ -59,15 +70,17 @@ class RecentNights:
         is_weekly = sum(measure in night.drifted for night in weekdays) >= 2
         return [*ordinary, *weekdays] if is_weekly else ordinary
 
-    def _newness(self, rows: int, new_rows: int, origins: set[str]) -> dict[str, Measure]:
-        known = [night for night in self.nights if night.new_rows is not None]
-        if new_rows:
-            usual = [night.new_rows or 0 for night in self._usual("new_rows", known) if "repeated" not in night.drifted]
-            grows = new_rows < rows or any(night.new_rows != night.rows for night in known)
-            return {"new_rows": _volume(f"{new_rows:,} new rows", new_rows, usual)} if usual and grows else {}
-        if any(night.new_rows == 0 and "repeated" not in night.drifted for night in known):
+    def _new_rows(self, night: Tonight, new_rows: int) -> dict[str, Measure]:
+        """For an input that grows, whose old rows would hide a thin night."""
+        known = [one for one in self.nights if one.new_rows]
+        usual = [one.new_rows or 0 for one in self._usual("new_rows", known)]
+        grows = new_rows < night.rows or any(one.new_rows != one.rows for one in known)
+        return {"new_rows": _volume("new rows", new_rows, usual, night)} if usual and grows else {}
+
+    def _repeated(self, night: Tonight) -> dict[str, Measure]:
+        if any(one.new_rows == 0 and "repeated" not in one.drifted for one in self.nights):
             return {}  # the user has accepted nights without new rows
-        earlier = max(self.nights, key=lambda night: len(night.origins & origins))
+        earlier = max(self.nights, key=lambda one: len(one.origins & night.origins))
         words = f"no row is new: they are those of {earlier.date} again"
         return {"repeated": Measure(distance=1, limit=0, words=words)}
 
@@ -76,17 +89,21 @@ def _ratio(usual_ratio: float, nights: int) -> float:
     return usual_ratio if nights >= ENOUGH_NIGHTS else 2 * usual_ratio
 
 
-def _volume(words: str, rows: int, earlier: list[int]) -> Measure:
-    usual, margin = Range(min(earlier), max(earlier)), counts.BEYOND_CHANCE
-    by_chance = Range(max(0, usual.low - margin * (2 * usual.low) ** 0.5), (usual.high**0.5 + margin) ** 2)
-    return counts.counted(words, rows, usual, usual.widened(_ratio(VOLUME_RATIO, len(earlier))).around(by_chance))
+def _volume(what: str, rows: int, earlier: list[int], night: Tonight) -> Measure:
+    usual = Range(min(earlier), max(earlier))
+    margin = counts.BEYOND_CHANCE / (2 * night.independent_share) ** 0.5  # the root of a count has a steady spread
+    by_chance = Range(max(0, usual.low**0.5 - margin) ** 2, (usual.high**0.5 + margin) ** 2)
+    allowed = usual.widened(_ratio(VOLUME_RATIO, len(earlier))).around(by_chance)
+    return counts.counted(f"{rows:,} {what}", rows, usual, allowed)
 
 
-def _band(spec: HeadSpec, band: str, count: int, rows: int, nights: list[PastNight]) -> Measure:
+def _band(spec: HeadSpec, band: str, night: Tonight, earlier: list[PastNight]) -> Measure:
     """By its share, so that a larger night is not found out twice."""
-    shares = [night.bands.get(band, 0) / night.rows for night in nights]
-    usual, earlier_rows = Range(min(shares), max(shares)), sum(night.rows for night in nights)
-    allowed = usual.widened(_ratio(BAND_RATIO, len(nights)))
+    shares, count = [one.bands.get(band, 0) / one.rows for one in earlier], night.bands.get(band, 0)
+    usual, sizes = Range(min(shares), max(shares)), (night.rows, sum(one.rows for one in earlier))
+    independent, independent_before = (rows * night.independent_share for rows in sizes)
+    allowed = usual.widened(_ratio(BAND_RATIO, len(earlier)))
     for share in (usual.low, usual.high):
-        allowed = allowed.around(counts.by_chance(share, rows, earlier_rows, counts.BEYOND_CHANCE))
-    return counts.counted(counts.band_in_words(spec, band, count), count, usual.times(rows), allowed.times(rows))
+        allowed = allowed.around(counts.by_chance(share, independent, independent_before, counts.BEYOND_CHANCE))
+    words = counts.band_in_words(spec, band, count)
+    return counts.counted(words, count, usual.times(night.rows), allowed.times(night.rows))

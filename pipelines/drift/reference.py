@@ -27,7 +27,7 @@ QUANTILES = np.linspace(0, 1, 101)
 SLACK = 0.01
 
 
-def _independent_rows(groups: Array) -> float:
+def independent_rows(groups: Array) -> float:
     sizes = np.unique(groups, return_counts=True)[1]
     return float(sizes.sum() ** 2 / (sizes**2).sum())
 
@@ -43,7 +43,7 @@ def _cumulative(ordered: Array, points: Array) -> Array:
 
 def describe(sample: pa.Table, groups: Array) -> Reference:
     """A reference for each column of `sample`."""
-    rows, reference = _independent_rows(groups), {}
+    rows, reference = independent_rows(groups), {}
     for name in sample.column_names:
         if pa.types.is_floating(sample[name].type):
             ordered = np.sort(sample[name].to_numpy()).astype(np.float64)
@@ -62,7 +62,7 @@ def compare(
     if not reference:
         return Drift.unknown("no reference")
     critical = math.sqrt(math.log(2 * len(reference) / FALSE_ALARM_RATE) / 2)
-    rows, of_bands, gaps = _independent_rows(groups), {}, {}
+    rows, of_bands, gaps = independent_rows(groups), {}, {}
     for name, stored in reference.items():
         if stored.shares is not None:
             found = bands or value_counts(sample[BAND])

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from heads.rows.sequences import value_counts
 from heads.spec import BAND, HeadSpec
-from pipelines.drift.reference import compare
+from pipelines.drift.reference import compare, independent_rows
 from pipelines.drift.results import Drift
 from pipelines.registry.model_history import Reference
 from pipelines.storage.shard import Shard
@@ -43,6 +43,11 @@ class Sample:
         first, last = self._rows.searchsorted([start, start + len(measures)])
         if first < last:
             self._drawn.append(measures.take(self._rows[first:last] - start))
+
+    def independent_share(self) -> float:
+        """Of its rows, counting those of one video or customer as one."""
+        groups = [drawn[GROUP].to_numpy() for drawn in self._drawn]
+        return independent_rows(np.concatenate(groups)) / sum(map(len, groups)) if groups else 1.0
 
     def compare(self, spec: HeadSpec, reference: Reference) -> Drift:
         if not self._drawn:

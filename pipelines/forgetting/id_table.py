@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from heads.rows.sequences import column_of, is_missing
 from heads.spec import HeadSpec
 from pipelines.base.errors import DataError
-from pipelines.features.cache.barred import with_an_id
+from pipelines.features.cache.barred import NO_ROW, with_an_id
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.specs import column_errors
 from pipelines.keys.ids import canonical, concat_unlike, is_number, require_whole, without_padding
@@ -55,7 +55,8 @@ class IdTable:
         self.table = with_an_id(spec, pa.table({self.column: self.ids}))
 
     def hashed(self) -> SeenRows:
-        return SeenRows.of(self._spec, [self.table])
+        stand_in = {self._spec.columns.id: pa.repeat(NO_ROW, len(self.ids))}
+        return SeenRows.of(self._spec, [pa.table(stand_in | {self.column: self.ids})])
 
     def not_among(self, tables: list[pa.Table]) -> int:
         """How many are not. Refuses one that is there but for its leading zeros, which a spreadsheet drops."""

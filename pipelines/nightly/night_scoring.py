@@ -17,8 +17,8 @@ from pipelines.registry.model_ref import ModelRef
 from pipelines.registry.records import Version
 from pipelines.scoring import driver as scoring
 from pipelines.scoring import output, sharing
-from pipelines.scoring.driver import AtNight, ScoreRequest
-from pipelines.scoring.nights import NightFolder
+from pipelines.scoring.driver import ScoreRequest
+from pipelines.scoring.nights import AtNight, NightFolder
 from pipelines.scoring.output import Provenance
 from pipelines.scoring.results import ScoreResult
 from pipelines.session import Session

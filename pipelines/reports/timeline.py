@@ -60,11 +60,11 @@ def timeline_picture(chart: Timeline, nights: Sequence[date], changes: Mapping[d
         axes.set_xlim(dates.date2num(nights[0] - timedelta(1)) + 0.3, days[-1] + 0.7)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(7, integer=True, min_n_ticks=1))
         axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b"))
-        axes.yaxis.set_major_formatter(ticker.PercentFormatter(1) if chart.as_percent else "{x:,.10g}")
+        axes.yaxis.set_major_formatter((lambda share, _: f"{100 * share:.4g}%") if chart.as_percent else "{x:,.10g}")
         axes.grid(visible=False, axis="x")
         axes.margins(y=0.15)
         if chart.from_zero:
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.2 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else 1)
         if len(chart.series) > 1:
             axes.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=4, borderaxespad=0)
     return canvas.picture

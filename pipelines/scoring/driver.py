@@ -10,7 +10,7 @@ from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.progress import note, warn
 from pipelines.drift.check import DriftCheck, how_to_remove
-from pipelines.drift.recent import RecentNights
+from pipelines.drift.recent import Tonight
 from pipelines.drift.results import BlockedByDrift, Drift
 from pipelines.features.compatibility import fit_to_data, require_backbone
 from pipelines.features.deliveries import Deliveries
@@ -22,7 +22,7 @@ from pipelines.registry.bundle import Bundle
 from pipelines.registry.records import Version
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import output, publishing
-from pipelines.scoring.nights import NightFolder
+from pipelines.scoring.nights import AtNight
 from pipelines.scoring.output import Provenance
 from pipelines.scoring.results import ScoreResult
 from pipelines.scoring.store import SavedScores, Saving
@@ -34,13 +34,6 @@ if TYPE_CHECKING:
     from pipelines.registry.tracking import Run
 
 CHECK_THE_DELIVERY = "Check the job that delivers the features. If the night is right, run it with --accept-drift."
-
-
-@dataclass(frozen=True)
-class AtNight:
-    folder: NightFolder
-    recent: RecentNights
-    config: str | None
 
 
 @dataclass(frozen=True)
@@ -214,8 +207,10 @@ def _publish(
         ) as staged:
             written = publishing.write_scores(staged, spec, provenance, saved, check)
             drift = of_training = check.verdict(spec, bundle.reference, request.accept_drift)
-            if request.night:
-                drift = _with_recent_nights(drift, spec, model, written, saved, request.night, request.accept_drift)
+            if night := request.night:
+                new_rows = night.recent.new_rows(saved.rows_by_origin())
+                tonight = Tonight(model, written.bands, new_rows, saved.every_origin(), check.independent_share())
+                drift = night.judge(spec, tonight, drift, request.accept_drift)
             run.log_tags({"riskheads.drift": drift.status})
             run.log_metrics(
                 {f"drift.{name}": measure.distance for name, measure in drift.measures.items()}
@@ -230,22 +225,6 @@ def _publish(
     if written.repeats:
         warn(f"{written.repeats:,} rows repeat the key of an earlier row; each has its own score")
     return _Outcome(published, written, drift)
-
-
-def _with_recent_nights(
-    drift: Drift,
-    spec: HeadSpec,
-    model: str,
-    written: publishing.Written,
-    saved: SavedScores,
-    night: AtNight,
-    accept: bool,
-) -> Drift:
-    origins, new_rows = saved.every_origin(), night.recent.new_rows(saved.rows_by_origin())
-    found = drift.with_measures(night.recent.measures(spec, model, written.bands, new_rows, origins))
-    earlier = night.folder.record()  # of this same night
-    was_accepted = earlier and earlier.drift.status == "accepted" and night.folder.origins() == origins
-    return found.accepted() if found.drifted and not drift.drifted and (accept or was_accepted) else found
 
 
 def _react_to_drift(drift: Drift, remedy: str, request: ScoreRequest, model: str) -> None:

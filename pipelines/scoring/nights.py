@@ -10,10 +10,11 @@ from typing import Self
 
 from pydantic import ValidationError
 
+from heads.spec import HeadSpec
 from pipelines.base.digest import digest
 from pipelines.base.errors import UsageError
 from pipelines.base.result import ModelResult
-from pipelines.drift.recent import PastNight
+from pipelines.drift.recent import PastNight, RecentNights, Tonight
 from pipelines.drift.results import Drift
 from pipelines.scoring import output
 from pipelines.scoring.output import Provenance
@@ -86,6 +87,21 @@ class NightFolder:
     def shadows(self) -> list[int]:
         """The versions that scored beside the published one."""
         return sorted(int(found[1]) for found in map(SHADOW_FILE.fullmatch, self.root.files()) if found)
+
+
+@dataclass(frozen=True)
+class AtNight:
+    """What `score` is told when it publishes a night."""
+
+    folder: NightFolder
+    recent: RecentNights
+    config: str | None
+
+    def judge(self, spec: HeadSpec, tonight: Tonight, of_training: Drift, accept: bool) -> Drift:
+        """Against the recent nights too. Once accepted, the same rows stay so when the night is run again."""
+        found, earlier = of_training.with_measures(self.recent.measures(spec, tonight)), self.folder.record()
+        was_accepted = earlier and earlier.drift.status == "accepted" and self.folder.origins() == tonight.origins
+        return found.accepted() if found.drifted and not of_training.drifted and (accept or was_accepted) else found
 
 
 @dataclass(frozen=True)

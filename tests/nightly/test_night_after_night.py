@@ -28,7 +28,7 @@ def test_a_band_that_triples_is_said_in_words(team, ordinary):
     drift = team.run(3).models[0].drift
     flagged = scores_of(3)["band"].to_pylist().count("fraud")
     assert drift.status == "drifted"
-    assert re.fullmatch(rf"flagged {flagged}, usually 2\d\d to 2\d\d", *drift.findings)
+    assert re.fullmatch(rf"flagged {flagged}, usually \d\d\d to 2\d\d", *drift.findings)
 
 
 def test_too_few_rows_block_until_accepted_and_then_stay_accepted(team, ordinary):

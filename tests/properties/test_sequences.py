@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from datetime import date, timedelta
 from itertools import count
 from pathlib import Path
 
@@ -34,6 +35,8 @@ class Operator(RuleBasedStateMachine):
         self.links = {}  # path to the file that it is a second name of
         self.imported = {}  # id to value
         self.written = {}  # a writer's source to its rows
+        self.forgotten = set()  # ids, which stay in their files
+        self.nights = []  # how many rows each published
 
     def fresh(self, rows):
         return valued([next(self.ids) for _ in range(rows)], next(self.values))
@@ -73,7 +76,7 @@ class Operator(RuleBasedStateMachine):
 
     @property
     def cached(self):
-        return pairs(self.imported, *self.written.values())
+        return [pair for pair in pairs(self.imported, *self.written.values()) if pair[0] not in self.forgotten]
 
     @initialize()
     def first_night(self):
@@ -134,12 +137,15 @@ class Operator(RuleBasedStateMachine):
         self.import_everything()
         earlier = self.files[path]
         self.put(path, self.fresh(3))
+        if not earlier.keys() - self.forgotten:  # it has no rows to lose
+            self.import_everything()
+            return
         with pytest.raises(DataError, match="shares no key"):
             self.bring_in()
         assert self.scored(self.cache, "out") == self.cached
         result = self.bring_in(on_overwrite=meaning)
         retired = earlier if meaning == "replace" else {}
-        assert (result["rows_imported"], result["rows_retired"]) == (3, len(retired))
+        assert (result["rows_imported"], result["rows_retired"]) == (3, len(retired.keys() - self.forgotten))
         self.imported = {key: value for key, value in self.imported.items() if key not in retired} | self.files[path]
 
     @rule()
@@ -165,10 +171,46 @@ class Operator(RuleBasedStateMachine):
         path = self.alone(pick)
         self.drop_links(path)
         self.import_everything()
-        assert riskheads.forget(self.cache, source=path).rows_retired == len(self.files[path])
+        assert riskheads.forget(self.cache, source=path).rows_retired == len(self.files[path].keys() - self.forgotten)
         assert self.bring_in()["rows_imported"] == 0
         for key in self.remove(path):
             del self.imported[key]
+
+    @precondition(lambda self: len(self.imported) > 1)
+    @rule(pick=picks, killed_at=st.sampled_from([99, 99, 3, 5, 7, 9]))
+    def forget_a_customer(self, pick, killed_at):
+        self.import_everything()
+        key, scores = [*self.imported, *self.written.get("a", ())][-1 - pick % len(self.imported)], self.folder / "out"
+        (ids := self.folder / "ids.csv").write_text(f"customer_id\n{key}\n")
+        with interrupted_at(killed_at):
+            riskheads.forget(self.cache, ids=ids, scores=scores)
+        riskheads.forget(self.cache, ids=ids, scores=scores)
+        self.forgotten.add(key)
+        assert key not in dict(published(scores, self.strength))
+
+    @rule()
+    def review_the_highest(self):
+        riskheads.review(str(self.models[self.strength]), self.cache, top=3, to=self.folder / "queue.parquet")
+        queue = told_by(pq.read_table(self.folder / "queue.parquet"), self.strength)
+        assert set(queue) <= set(self.cached)
+        assert sorted(value for _, value in queue) == sorted(value for _, value in self.cached)[-3:]
+
+    @rule()
+    def publish_a_night_with_a_shadow_and_monitor_it(self):
+        night = date(2020, 1, 1) + timedelta(len(self.nights))
+        session, [challenger] = (
+            self.session,
+            [one for strength, one in self.models.items() if strength != self.strength],
+        )
+        session.registry.point("challenger", challenger)
+        entry = (
+            f"name: model, version: {self.models[self.strength].number}, data: {self.cache}, to: nights, shadow: true"
+        )
+        (self.folder / "nightly.yaml").write_text(f"models: [{{{entry}}}]")
+        assert riskheads.nightly(self.folder / "nightly.yaml", date=night).models[0].shadows == [challenger.number]
+        assert published(self.folder / f"nights/date={night}", self.strength) == self.cached
+        self.nights.append(len(self.cached))
+        assert [one.rows for one in riskheads.monitor(self.folder / "nights").nights] == self.nights
 
     @rule()
     def change_model(self):

@@ -28,10 +28,12 @@ class Fleet(RuleBasedStateMachine):
         self.name, self.model, self.folder, self.numbers = model, riskheads.load(model), folder, count()
         self.files = {}  # path to the names of its videos
         self.clips, self.sources = {}, {}  # by id
+        self.forgotten = set()
 
     def take_in(self, videos, source):
         for clip in as_table(cut_by_hand(videos, WINDOW, STRIDE)).to_pylist():
-            self.clips[clip["clip_id"]], self.sources[clip["clip_id"]] = clip, source
+            if clip["video_id"] not in self.forgotten:
+                self.clips[clip["clip_id"]], self.sources[clip["clip_id"]] = clip, source
 
     def drop(self, source):
         self.clips = {key: clip for key, clip in self.clips.items() if self.sources[key] != source}
@@ -90,7 +92,7 @@ class Fleet(RuleBasedStateMachine):
         self.drop(source)
         self.take_in([one], source)
 
-    @precondition(lambda self: len(self.files) > 1)
+    @precondition(lambda self: len(self.files) > 1 and len({self.sources[key] for key in self.clips}) > 1)
     @rule(pick=picks)
     def forget_a_file(self, pick):
         path = self.file(pick)
@@ -98,6 +100,18 @@ class Fleet(RuleBasedStateMachine):
         path.unlink()
         del self.files[path]
         self.drop(path)
+
+    @rule(pick=picks)
+    def forget_a_video(self, pick):
+        """Its file may be corrected or sent again later."""
+        names = sorted({clip["video_id"] for clip in self.clips.values()})
+        if len({self.sources[key] for key in self.clips}) < 3:
+            return
+        (ids := self.folder / "ids.csv").write_text(f"video_id\n{(name := names[pick % len(names)])}\n")
+        riskheads.forget(self.folder / "cache", ids=ids, scores=[self.folder / "scores", self.folder / "alerts"])
+        self.forgotten.add(name)
+        self.clips = {key: clip for key, clip in self.clips.items() if clip["video_id"] != name}
+        assert sorted(pq.read_table(self.folder / "scores")["clip_id"].to_pylist()) == sorted(self.clips)
 
     @rule(write=st.integers(1, 8))
     def interrupt_publishing(self, write):

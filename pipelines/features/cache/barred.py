@@ -22,7 +22,8 @@ from pipelines.storage.location import Location
 from pipelines.storage.records import RecordFolder
 from pipelines.storage.threads import in_threads
 
-ANY_ROW = "\0"  # the id that stands beside a video's name, where there is no clip
+# Ids to stand beside a video's name, where there is no clip: when looking one up, and when barring one.
+ANY_ROW, NO_ROW = "\0any", "\0none"
 
 
 def as_json(hashed: SeenRows) -> str:
