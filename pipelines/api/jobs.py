@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime
 from pathlib import Path
 
-from pipelines.api.arguments import Place
+from pipelines.api.arguments import Names, Place, as_list
 from pipelines.api.calls import RAY_TRAIN, api_function, open_session
 from pipelines.demo.results import DemoResult
 from pipelines.nightly.config import NightlyConfig, parse_date, today
@@ -29,6 +29,7 @@ def nightly(
     config: Place,
     *,
     date: str | datetime.date | None = None,
+    only: Names | None = None,
     replace: bool = False,
     dry_run: bool = False,
     accept_drift: bool = False,
@@ -37,6 +38,8 @@ def nightly(
     """Import, retrain, promote, score, publish and monitor, for every model in CONFIG."""
     file = Path(config)
     chosen = NightlyConfig.read(file)
+    if only:
+        chosen = chosen.only(as_list(only))
     night = parse_date(str(date)) if date else today()
     named_in_file = Location.of(chosen.workspace, file.parent) if chosen.workspace else None
     with open_session(workspace, named_in_file) as session:

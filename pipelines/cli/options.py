@@ -76,6 +76,7 @@ USUAL = {
         "Whether a changed file adds to its earlier rows or replaces them",
         Literal["add", "replace"] | None,
     ),
+    "only": option("--only", "NAME", "Run just this model's entries", REPEATED),
     "precision": option("--precision", None, "auto is bf16 where the hardware has it", Literal["auto", "fp32", "bf16"]),
     "previous": option("--previous", "SCORES", "Earlier scores, or a nightly folder, for each row's earlier band"),
     "replace": switch("--replace", "Replace a night that another model published"),

@@ -46,7 +46,7 @@ def parse(words: list[str], as_json: bool) -> driver.Command:
         config=Path(given["config"]) if given.get("config") else None,
         paths=paths,
         date=given.get("date"),
-        repeats=any(given.get(name) for name in ("replace", "dry_run", "accept_drift")),
+        repeats=any(given.get(name) for name in ("only", "replace", "dry_run", "accept_drift")),
     )
 
 

@@ -64,8 +64,8 @@ class DriftCheck:
     def remedy(self) -> str:
         accept = "To accept them as they are, run once with --accept-drift."
         if not self._drifted_shards:
-            return f"Check the backbone, or retrain. {accept}"
-        return f"Check the backbone. {how_to_remove(self._drifted_shards)} {accept}"
+            return f"Check the input and its backbone, or retrain. {accept}"
+        return f"Check the input and its backbone. {how_to_remove(self._drifted_shards)} {accept}"
 
 
 def how_to_remove(shards: Collection[Shard]) -> str:

@@ -7,7 +7,7 @@ from datetime import date
 from heads.spec import HeadSpec
 from pipelines.drift import counts
 from pipelines.drift.counts import Range
-from pipelines.drift.results import Measure
+from pipelines.drift.results import RECENT, Measure
 
 NIGHTS = 14
 ENOUGH_NIGHTS = 3  # with fewer, limits are twice as wide
@@ -57,8 +57,8 @@ class RecentNights:
             found |= self._new_rows(night, night.new_rows) if night.new_rows else self._repeated(night)
         own = [one for one in self.nights if one.model == night.model and one.rows]
         for band in counts.watched_bands(spec, own[-1].bands) if own else ():
-            if usual := self._usual(f"recent_band_{band}", own):
-                found[f"recent_band_{band}"] = _band(spec, band, night, usual)
+            if usual := self._usual(f"{RECENT}band_{band}", own):
+                found[f"{RECENT}band_{band}"] = _band(spec, band, night, usual)
         return found
 
     def _usual(self, measure: str, nights: Sequence[PastNight]) -> list[PastNight]:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from pipelines.base.result import Result
 
+RECENT = "recent_"  # before the name of a band's measure that is against recent nights
 Status = Literal["ok", "drifted", "accepted", "too few rows", "no reference"]
 
 
@@ -34,11 +35,12 @@ class Drift(Result):
     def with_measures(self, more: Mapping[str, Measure]) -> Self:
         """These come first."""
         beyond = {name: measure.words for name, measure in more.items() if measure.is_beyond}
+        said = {self.measures[name].words for name in self.drifted if f"{RECENT}{name}" in beyond}  # the same band
         return self.updated(
             status="drifted" if beyond else self.status,
             drifted=[*beyond, *self.drifted],
             measures={**more, **self.measures},
-            findings=list(dict.fromkeys([*beyond.values(), *self.findings])),
+            findings=list(dict.fromkeys([*beyond.values(), *(one for one in self.findings if one not in said)])),
         )
 
     def accepted(self) -> Self:

@@ -1,7 +1,7 @@
 """A published night against the labels that have come, from its scores alone."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -15,11 +15,12 @@ from heads.spec import HeadSpec
 from pipelines.base.digest import digest
 from pipelines.features.read_options import ReadOptions
 from pipelines.features.rejects import enforce_reject_limit
+from pipelines.keys.repeats import key_hashes
 from pipelines.keys.row_keys import days_of
 from pipelines.labels.label_table import LabelTable, labels_so_far
 from pipelines.labels.labelled import Labelled, label_rows
 from pipelines.registry.model_ref import ModelRef
-from pipelines.registry.records import Version
+from pipelines.registry.records import Version, VersionSummary
 from pipelines.scoring.nights import PublishedNight
 from pipelines.session import Session
 from pipelines.storage.location import Location
@@ -47,26 +48,31 @@ class Published:
         self, session: Session, nights: list[PublishedNight], labels: Location | None, read: ReadOptions
     ) -> None:
         self.session, self.nights, self._read = session, nights, read
+        session.registry.require(nights[-1].provenance.model_name)
+        self._versions = lru_cache(session.registry.versions)
         self.version = self.version_of(nights[-1])
-        self.spec = self._spec_or(self.version, session.registry.champion(self.version.name))
+        self.spec = self._spec_of(self.version)
         read.check(self.spec)
         self.labels = labels_so_far(labels, self.spec, read) if labels else None
         self._labels_digests: dict[PublishedNight, str] = {}
         self._latest: LabelledNight | None = None
 
     def version_of(self, night: PublishedNight) -> Version:
-        return self.session.registry.resolve(ModelRef(night.provenance.model_name, night.provenance.model_version))
+        """One that has been deleted is known by its name and number alone."""
+        name, number = night.provenance.model_name, night.provenance.model_version
+        deleted = Version(name, number, None, VersionSummary())
+        return next((version for version in self._versions(name) if version.number == number), deleted)
 
-    def _spec_or(self, version: Version, stand_in: Version | None) -> HeadSpec:
-        """The versions of a name have the same classes, so one whose files are gone can borrow them."""
+    def _spec_of(self, version: Version) -> HeadSpec:
+        """The champions of a name have the same classes, so one whose files are gone can borrow them."""
         registry = self.session.registry
-        return (registry.readable(version) or registry.download(stand_in or version)).model.spec
+        bundle = registry.readable(version) or registry.download(registry.resolve(ModelRef.parse(version.name)))
+        return bundle.model.spec
 
     def opened(self, night: PublishedNight) -> "LabelledNight":
         """Only the latest is held."""
         if not self._latest or self._latest.night != night:
-            version = self.version_of(night)
-            spec = self._spec_or(version, self.session.registry.champion(version.name))
+            spec = self._spec_of(self.version_of(night))
             self._latest = LabelledNight(self.session, night, spec, self.labels, self._read.max_rejects)
         return self._latest
 
@@ -132,7 +138,11 @@ class LabelledNight:
         return digest([checksum(np.ascontiguousarray(values).data) for values in arrays])
 
     def seen_by(self, version: Version) -> Array:
-        """For each labelled row."""
-        if not self.labelled:
-            return np.zeros(0, bool)
-        return self.labelled.by_key(partial(self._session.registry.seen_rows(version).contains, self.spec))
+        return self._session.registry.seen_rows_if_any(version).contains(self.spec, self._inputs)
+
+    def not_in(self, other: PublishedNight) -> Array:
+        """Which of its rows have a key that the other night lacks."""
+        with read_errors(other.file), other.file.open() as content:
+            parquet = pq.ParquetFile(content)
+            theirs = parquet.read(self.spec.columns.key(parquet.schema_arrow.names))
+        return ~np.isin(key_hashes(self.spec, self.scores), key_hashes(self.spec, theirs))

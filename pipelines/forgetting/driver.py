@@ -3,14 +3,15 @@
 What the later steps need is recorded before the first, so after a kill the same command finishes the work.
 """
 
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import pyarrow as pa
 
 from heads.spec import HeadSpec
 from pipelines.base.digest import digest
-from pipelines.base.errors import DataError, UsageError
+from pipelines.base.errors import UsageError
 from pipelines.base.progress import warn
 from pipelines.features.cache import barred
 from pipelines.features.cache.barred import Barred
@@ -22,12 +23,17 @@ from pipelines.forgetting.from_cache import CacheRemoval, erase_leftovers
 from pipelines.forgetting.id_table import IdTable
 from pipelines.forgetting.results import ForgetResult
 from pipelines.forgetting.selection import Selection
+from pipelines.forgetting.witnesses import Witnesses, witnesses_of
 from pipelines.keys.ids import canonical
+from pipelines.keys.row_keys import groups_of
 from pipelines.keys.seen import SeenRows
-from pipelines.scoring.nights import published_nights
+from pipelines.scoring.nights import night_of, published_nights
 from pipelines.session import Session
 from pipelines.storage.location import Location
 from pipelines.storage.locks import exclusive
+from pipelines.storage.threads import in_threads
+
+BY_ID = "ids"
 
 
 @dataclass(frozen=True)
@@ -38,14 +44,6 @@ class ForgetRequest:
     before: date | None = None
     scores: list[Location] = field(default_factory=list)
     read: ReadOptions = field(default_factory=ReadOptions)
-
-
-@dataclass(frozen=True)
-class _Witnesses:
-    """The model versions that saw the rows, and those that have no record of what they saw."""
-
-    models: list[str]
-    without_record: list[str]
 
 
 def forget(session: Session, request: ForgetRequest) -> ForgetResult:
@@ -68,17 +66,28 @@ def forget(session: Session, request: ForgetRequest) -> ForgetResult:
         removal = CacheRemoval(cache, layout, spec, to_bar, request.sources)
         not_found = ids.not_among(removal.live_keys()) if ids else None
         leaving = removal.leaving_keys()
-        witnesses = _witnesses(session, spec, [ids.table] if ids else leaving)
-        name = f"{digest(to_bar.digest, removal.named)}.json"
+        witnesses = Witnesses()
+        if session.has_workspace():
+            witnesses = witnesses_of(session.registry, spec, [ids.table] if ids else leaving)
+        name = f"{BY_ID if ids else 'rows'}-{digest(to_bar.digest, removal.named)}.json"
         retired, witnesses = _recorded(cache, name, SeenRows.of(spec, leaving), witnesses)
-        if to_bar:
-            to_bar.add_to(cache.root)
+        if barring := replace(to_bar, contents=removal.contents):
+            barring.add_to(cache.root)
         selection = removal.selection(retired)
         sources_retired, rows_retired = removal.commit(selection)
         erase_leftovers(cache, selection)
         arrivals = {source.arrival for source in cache.live().sources.values()}
 
-    changed, removed = _beyond_the_cache(session, request, selection, ids, files, arrivals)
+    if ids and not_found and ids.column == spec.columns.group:
+        from_scores.warn_if_without(ids.column, files)
+    removed = _from_published_scores(session, request.scores, selection)
+    changed = 0
+    if session.has_workspace():
+        nights = [night.folder(session.workspace) for place in request.scores for night in published_nights(place)]
+        changed = from_workspace.purge(session.workspace, selection, arrivals, nights)
+        names = canonical(ids.ids).to_pylist() if ids else []
+        videos = names if ids and ids.column == spec.columns.group else _videos_in(spec, leaving)
+        changed += from_workspace.purge_mentions(session.workspace, names, videos, Location.of(session.log.path))
     return ForgetResult(
         cache=str(cache.root),
         sources_retired=sources_retired,
@@ -91,59 +100,26 @@ def forget(session: Session, request: ForgetRequest) -> ForgetResult:
     )
 
 
-def _witnesses(session: Session, spec: HeadSpec, tables: list[pa.Table]) -> _Witnesses:
-    found = _Witnesses([], [])
-    if not (tables and session.has_workspace()):
-        return found
-    registry, keys = session.registry, [_without_groups(spec, table) for table in tables]
-    for version in [
-        one for name in registry.names() for one in registry.versions(name) if one.summary.head == spec.kind
-    ]:
-        try:
-            seen = registry.seen_rows(version)
-        except DataError:
-            seen = SeenRows.joined([])
-        if any(seen.contains(spec, table).any() for table in keys):
-            found.models.append(str(version))
-        elif not seen.is_known:
-            found.without_record.append(str(version))
-    return found
+def _videos_in(spec: HeadSpec, tables: list[pa.Table]) -> list[str]:
+    groups = [found for table in tables if (found := groups_of(spec, table))]
+    return [name for some in groups for name in some.unique().drop_null().to_pylist()]
 
 
-def _without_groups(spec: HeadSpec, table: pa.Table) -> pa.Table:
-    """A model that saw other clips of a video has not seen this one."""
-    are_videos = table[spec.columns.id][0].as_py() == barred.ANY_ROW
-    return table if are_videos else table.select(spec.columns.key(table.column_names))
-
-
-def _recorded(cache: Cache, name: str, retired: SeenRows, witnesses: _Witnesses) -> tuple[SeenRows, _Witnesses]:
-    """With what earlier runs of the same request found, whose rows the cache no longer has."""
-    if earlier := cache.retirements.read(name):
+def _recorded(cache: Cache, name: str, retired: SeenRows, witnesses: Witnesses) -> tuple[SeenRows, Witnesses]:
+    """With what earlier runs found, whose rows the cache no longer has: of this request, and of any other by id."""
+    records = cache.retirements
+    if earlier := records.read(name):
         retired = SeenRows.joined([retired.hashes, barred.from_json(earlier["keys"]).hashes])
-        models = list(dict.fromkeys([*earlier["models"], *witnesses.models]))
-        witnesses = _Witnesses(models, list(dict.fromkeys([*earlier["without_record"], *witnesses.without_record])))
-    cache.retirements.write(name, {"keys": barred.as_json(retired), **vars(witnesses)})
-    return retired, witnesses
+        witnesses = Witnesses(earlier["models"], earlier["without_record"]) | witnesses
+    records.write(name, {"keys": barred.as_json(retired), **vars(witnesses)})
+    alike = [other for other in records.modified() if other.startswith(BY_ID) and name.startswith(BY_ID)]
+    keys = [barred.from_json(stored["keys"]).hashes for stored in in_threads(records.read, alike) if stored]
+    return SeenRows.joined([retired.hashes, *keys]), witnesses
 
 
-def _beyond_the_cache(
-    session: Session,
-    request: ForgetRequest,
-    selection: Selection,
-    ids: IdTable | None,
-    files: list[Location],
-    arrivals: set[str],
-) -> tuple[int, int]:
-    """How many of the workspace's files changed, and how many published rows went."""
-    if not session.has_workspace():
-        return 0, sum(from_scores.remove_rows(file, selection) for file in files)
-    workspace = session.workspace
-    with exclusive(workspace.publishing_lock):  # a run that published just now had not seen the cache change
-        files = from_scores.published_files(request.scores)
-        removed = sum(from_scores.remove_rows(file, selection, workspace.scratch) for file in files)
-    nights = [night.folder(workspace) for place in request.scores for night in published_nights(place)]
-    changed = from_workspace.purge(workspace, selection, arrivals, nights)
-    if ids:
-        names, of_videos = canonical(ids.ids).to_pylist(), ids.column == selection.spec.columns.group
-        changed += from_workspace.purge_mentions(workspace, names, of_videos, Location.of(session.log.path))
-    return changed, removed
+def _from_published_scores(session: Session, places: list[Location], selection: Selection) -> int:
+    """They are listed again, since a run may have published just before the cache changed."""
+    workspace = session.workspace if session.has_workspace() else None
+    with exclusive(workspace.publishing_lock) if workspace else nullcontext():
+        scratch, files = workspace.scratch if workspace else None, from_scores.published_files(places)
+        return sum(from_scores.remove_rows(file, selection.on(night_of(file)), scratch) for file in files)

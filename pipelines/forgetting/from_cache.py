@@ -16,14 +16,14 @@ from pipelines.base.progress import warn
 from pipelines.features.cache import rewriting
 from pipelines.features.cache.barred import Barred, undated
 from pipelines.features.cache.catalog import DATA_FILE, Cache
+from pipelines.features.cache.data_file import CacheFile
 from pipelines.features.cache.erased import erase
 from pipelines.features.cache.record import Layout, Record, Source, spans_of
 from pipelines.features.specs import column_errors
-from pipelines.forgetting.selection import Selection
+from pipelines.forgetting.selection import NO_KEYS, Selection
 from pipelines.keys.seen import SeenRows
 from pipelines.storage.location import Location
 from pipelines.storage.records import verified
-from pipelines.storage.shard import Shard
 from pipelines.storage.threads import in_threads
 
 
@@ -40,6 +40,7 @@ class CacheRemoval:
         contents = {live.sources[name].content for name in (*self.named, *self._imported_before())}
         # By content, since a copy would keep the rows alive.
         self._whole = {name for name, one in live.sources.items() if one.spans and one.content in contents}
+        self.contents = frozenset(live.sources[name].content for name in self._whole)
         with column_errors(cache.root):
             self._leaving = {name: barred.matches(spec, keys) for name, keys in self._keys.items()}
         self._is_live = {name: np.zeros(len(keys), bool) for name, keys in self._keys.items()}
@@ -84,7 +85,7 @@ class CacheRemoval:
         spec = self._spec
         staying = self._keys_where({name: rows & ~self._leaving[name] for name, rows in self._is_live.items()})
         sharing = [keys.filter(retired.contains(spec, undated(spec, keys))) for keys in staying]
-        return Selection(spec, self._barred, retired, SeenRows.of(spec, sharing))
+        return Selection(spec, self._barred, self.named, retired, SeenRows.of(spec, sharing))
 
     def commit(self, selection: Selection) -> tuple[int, int]:
         """How many sources and rows it retires."""
@@ -117,7 +118,7 @@ def erase_leftovers(cache: Cache, selection: Selection) -> None:
     """The files that hold such rows, but no live one: just replaced, retired earlier, or never committed."""
     present, live = cache.root.files(), cache.live().files
     unused = [cache.root / name for name in present if DATA_FILE.fullmatch(name) and name not in live]
-    whether_or_not_staying = replace(selection, staying=SeenRows.joined([]))
+    whether_or_not_staying = replace(selection, staying=NO_KEYS)
     for file in unused:
         if holds(file, whether_or_not_staying):
             erase(file)
@@ -129,9 +130,11 @@ def erase_leftovers(cache: Cache, selection: Selection) -> None:
 
 
 def holds(file: Location, selection: Selection) -> bool:
-    """Whether a data file has such rows, or may have."""
+    """Whether a data file has such rows, or is damaged and may have."""
     try:
-        return bool(selection.matches(rewriting.keys_in(selection.spec, Shard(file, "", 0, cached=True))).any())
+        with CacheFile(file) as content:
+            names = selection.columns_among(content.small_columns)
+            return selection.spec.columns.id in names and bool(selection.matches(content.columns(None, names)).any())
     except DataError:
         return True
 

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 
 from heads.spec import BAND
 from pipelines.base.errors import UsageError
+from pipelines.base.progress import warn
 from pipelines.forgetting.selection import Selection
 from pipelines.scoring import output
 from pipelines.scoring.output import MODEL_COLUMNS
@@ -42,12 +43,21 @@ def _require_ours(file: Location) -> None:
     file.require_writable("Its rows can't be taken out.")
 
 
+def warn_if_without(column: str, files: Sequence[Location]) -> None:
+    """Their clips are found through the cache, which doesn't have all these videos."""
+    for file in files:
+        with read_errors(file), file.open() as content:
+            if column not in pq.read_schema(content).names:
+                warn(f"{file} has no {column}; to reach videos that the cache no longer has, forget their clips' ids")
+                return
+
+
 def remove_rows(file: Location, selection: Selection, scratch: Location | None = None) -> int:
     """Returns how many. A file that loses them all stays, empty, for its readers' sake."""
     with read_errors(file), file.open() as content:
         parquet = pq.ParquetFile(content, page_checksum_verification=True)
         schema, groups = parquet.schema_arrow, range(parquet.num_row_groups)
-        keys = [name for name in selection.spec.columns.key_and_group(schema.names) if name in schema.names]
+        keys = selection.columns_among(schema.names)
         leaving = [selection.matches(parquet.read_row_group(group, keys)) for group in groups] if keys else []
         if not (count := sum(int(rows.sum()) for rows in leaving)):
             return 0

@@ -1,10 +1,10 @@
 """Rows out of the workspace. What can be made again is deleted, and what is kept for good is rewritten."""
 
-import html
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 import polars as pl
+from markupsafe import escape
 
 from heads.checksums import DamagedError
 from pipelines.base.errors import DataError
@@ -15,7 +15,7 @@ from pipelines.forgetting.from_scores import remove_rows
 from pipelines.forgetting.selection import Selection
 from pipelines.scoring import score_file
 from pipelines.scoring.manifests import SCORES_NAME, Manifests
-from pipelines.scoring.nights import NightFolder
+from pipelines.scoring.nights import NightFolder, as_date
 from pipelines.scoring.score_file import INPUT, section
 from pipelines.storage.location import Location
 from pipelines.storage.locks import is_held
@@ -40,10 +40,12 @@ def _folders(folder: Location) -> list[Location]:
 def purge(workspace: Workspace, selection: Selection, arrivals: set[str], also_of: Collection[NightFolder]) -> int:
     """Returns how many files changed. Nights are of this cache if they had its `arrivals`, or are `also_of` it."""
     changed = [*_saved_scores(workspace, selection), *_trainings(workspace, selection)]
-    changed += _tables(workspace.rejects, selection)
+    changed += _tables(workspace.rejects, selection.for_other_data())
     for night in NightFolder.every(workspace):
         is_of_this_cache = night in also_of or not arrivals.isdisjoint(night.origins())
-        changed += _tables(night.root, selection if is_of_this_cache else selection.by_id_alone())
+        changed += _tables(
+            night.root, selection.on(as_date(night.date)) if is_of_this_cache else selection.for_other_data()
+        )
     workspace.scratch.delete_abandoned()
     return len(changed)
 
@@ -90,15 +92,18 @@ def _tables(folder: Location, selection: Selection) -> Iterator[Location]:
             warn(f"{error.problem}; delete it if it may hold these rows")
 
 
-def purge_mentions(workspace: Workspace, ids: list[str], of_videos: bool, own_log: Location) -> int:
-    """Delete the logs that name one of them, and the reports that chart such a video."""
-    sought = {file: [one for one in ids if len(one) >= SHORTEST_SOUGHT] for file in _files(workspace.logs, ".log")}
+def purge_mentions(workspace: Workspace, ids: list[str], videos: list[str], own_log: Location) -> int:
+    """Delete the logs and summaries whose errors may quote one of the `ids`, and the reports that chart such videos."""
+    quoted = [spelling for one in ids if len(one) >= SHORTEST_SOUGHT for spelling in (one, str(escape(one)))]
+    texts = [
+        *_files(workspace.logs, ".log"),
+        *_files(workspace.nights, ".html"),
+        *_files(workspace.mlflow, "summary.html"),
+    ]
+    reports = [*_files(workspace.reports, ".html"), *_files(workspace.mlflow, "report.html")]
+    captions = [f"video {escape(one)} at " for one in videos]
+    sought = dict.fromkeys(texts, quoted) | dict.fromkeys(reports, captions)
     sought.pop(own_log, None)
-    if of_videos:
-        captions = [f"video {html.escape(one)} at " for one in ids]
-        sought |= dict.fromkeys(
-            [*_files(workspace.reports, ".html"), *_files(workspace.mlflow, "report.html")], captions
-        )
     deleted = 0
     for file, words in sought.items():
         with suppress(FileNotFoundError):

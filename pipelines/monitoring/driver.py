@@ -3,7 +3,10 @@
 from datetime import date
 from functools import partial
 
+import numpy as np
+
 from heads.metrics.bootstrap import MetricOptions
+from heads.rows import Array
 from heads.rows.sequences import value_counts
 from heads.spec import BAND
 from pipelines.base.digest import digest
@@ -12,11 +15,11 @@ from pipelines.base.progress import progress, warn
 from pipelines.base.settings import CONFIDENCE
 from pipelines.evaluation.driver import figures
 from pipelines.evaluation.held_out import Judged
-from pipelines.evaluation.published import Published
+from pipelines.evaluation.published import LabelledNight, Published
 from pipelines.monitoring.falls import falls
 from pipelines.monitoring.outcomes import outcome
 from pipelines.monitoring.page import monitor_page
-from pipelines.monitoring.results import MonitorResult, NightFigures
+from pipelines.monitoring.results import Figures, MonitorResult, NightFigures
 from pipelines.promotion import shadow
 from pipelines.quality.bands import is_flagged
 from pipelines.scoring.nights import PublishedNight
@@ -62,47 +65,65 @@ def _nights(published: Published) -> tuple[list[NightFigures], int]:
     """Those with rows, and how many had to be worked out."""
     nights, recomputed = [], []
 
-    def work_out(night: PublishedNight) -> list[NightFigures]:
+    def work_out(night: PublishedNight, before: PublishedNight | None) -> list[NightFigures]:
         recomputed.append(night)
-        return [_figures_of(published, night)] if len(published.opened(night).scores) else []
+        return [_of_a_night(published, night, before)] if len(published.opened(night).scores) else []
 
     with progress(f"Monitoring {published.version.name}") as update:
-        for done, night in enumerate(published.nights, 1):
-            labels, work = published.labels_digest(night), partial(work_out, night)
-            for found in published.remembered(night, "figures", list[NightFigures], labels, work):
-                record = night.folder(published.session.workspace).record()
+        for index, night in enumerate(published.nights):
+            record = night.folder(published.session.workspace).record()
+            before = published.nights[index - 1] if index and record and record.has_old_rows else None
+            inputs, work = (
+                (published.labels_digest(night), before and before.fingerprint),
+                partial(work_out, night, before),
+            )
+            for found in published.remembered(night, "figures", list[NightFigures], inputs, work):
                 nights.append(found.updated(drift=record.drift if record and record.model == found.model else None))
-            update(done / len(published.nights), "")
+            update((index + 1) / len(published.nights), "")
     return nights, len(recomputed)
 
 
-def _figures_of(published: Published, night: PublishedNight) -> NightFigures:
+def _of_a_night(published: Published, night: PublishedNight, before: PublishedNight | None) -> NightFigures:
     opened, version = published.opened(night), published.version_of(night)
-    spec, scores, labelled = opened.spec, opened.scores, opened.labelled
-    values, flagged = scores[spec.bands.score_column].to_numpy(), is_flagged(spec, scores)
-    unlabelled = NightFigures(
+    every_row = np.ones(len(opened.scores), bool)
+    is_seen = opened.seen_by(version) if opened.labelled else ~every_row
+    is_new = opened.not_in(before) if before else every_row
+    return NightFigures(
         date=night.date.isoformat(),
         model_name=version.name,
         model_version=version.number,
+        **_figures(opened, every_row, is_seen).to_dict(),
+        new_rows=_figures(opened, is_new, is_seen) if is_new.any() and not is_new.all() else None,
+    )
+
+
+def _figures(night: LabelledNight, wanted: Array, is_seen: Array) -> Figures:
+    """`wanted` and `is_seen` flag its rows."""
+    spec, scores, labelled = night.spec, night.scores.filter(wanted), night.labelled
+    values, flagged = scores[spec.bands.score_column].to_numpy(), is_flagged(spec, scores)
+    unlabelled = Figures(
         rows=len(scores),
-        rows_labelled=0,
-        rows_seen=0,
         bands=value_counts(scores[BAND]),
         flagged=int(flagged.sum()),
+        expected=outcome(values, flagged, values),
+        rows_labelled=0,
+        groups_labelled=0,
+        rows_seen=0,
         metrics={},
         details={},
-        expected=outcome(values, flagged, values),
         expected_on_labelled=None,
         actual=None,
     )
-    if not labelled:
+    if not labelled or not len(own := np.flatnonzero(wanted[labelled.positions])):
         return unlabelled
-    rows = Judged.of(spec, scores.take(labelled.positions), labelled.targets, labelled.groups)
+    positions = labelled.positions[own]
+    rows = Judged.of(spec, night.scores.take(positions), labelled.targets.take(own), labelled.groups[own])
     found = figures(spec, rows, rows.assess(spec, MetricOptions()))
     values, flagged = rows.scores[spec.bands.score_column].to_numpy(), is_flagged(spec, rows.scores)
     return unlabelled.updated(
-        rows_labelled=len(labelled.positions),
-        rows_seen=int(opened.seen_by(version).sum()),
+        rows_labelled=len(own),
+        groups_labelled=found.groups,
+        rows_seen=int(is_seen[positions].sum()),
         metrics=found.metrics,
         details=found.details,
         expected_on_labelled=outcome(values, flagged, values),

@@ -25,13 +25,17 @@ def monitor_page(result: MonitorResult, spec: HeadSpec, moves: list[Move], due: 
         if before.model != night.model
     }
     sections = {"Quality": _quality(spec, nights), "Volume and bands": _volume(spec, nights)}
+    last, ordinary = nights[-1], [night for night in nights[-1 - USUAL_NIGHTS : -1] if not night.has_drifted]
     return render(
         "monitoring/page.html",
         r=result,
         band=spec.headline_band(),
         attention=_attention(result, due),
-        last=nights[-1],
-        before=nights[-1 - USUAL_NIGHTS : -1],
+        last=last,
+        usual_rows=[night.rows for night in ordinary],
+        usual_flagged=[
+            round(last.rows * night.flagged / night.rows) for night in ordinary if night.model == last.model
+        ],
         judged=next((night for night in reversed(nights) if night.metrics.get("auroc") is not None), None),
         sections={
             title: {chart.title: timeline_picture(chart, days, changes) for chart in charts}
@@ -45,8 +49,8 @@ def _attention(result: MonitorResult, due: date | None) -> list[str]:
     last, items = result.nights[-1], []
     if due and last.date < due.isoformat():
         items.append(f"Nothing was published for {due}. That night's summary says why.")
-    if last.drift and last.drift.drifted:
-        items.append(f"Drift on {last.date}: {last.drift.in_words()}.")
+    if last.drift and last.has_drifted:
+        items += [f"Drift on {last.date}: {words}." for words in last.drift.findings or last.drift.drifted]
     return [*items, *(f"Quality fell on {fall}." for fall in reversed(result.falls))]
 
 

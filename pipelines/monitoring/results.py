@@ -21,24 +21,29 @@ class Outcome(Result):
     auroc: float | None
 
 
-class NightFigures(ModelResult):
-    date: str
+class Figures(Result):
     rows: int
-    rows_labelled: int
-    rows_seen: int  # of the labelled ones: those that its model was trained or validated on
     bands: dict[str, int]
     flagged: int  # the headline band's size
+    expected: Outcome  # of all the rows
+    rows_labelled: int
+    groups_labelled: int
+    rows_seen: int  # of the labelled ones: those that the model was trained or validated on
     metrics: dict[str, float | None]
     details: dict[str, MetricDetail]
-    expected: Outcome  # of all its rows
     expected_on_labelled: Outcome | None
     actual: Outcome | None
-    drift: Drift | None = None  # as it was found that night
-    fall: str | None = None
 
     @property
     def share_labelled(self) -> float:
         return self.rows_labelled / self.rows
+
+
+class NightFigures(Figures, ModelResult):
+    date: str
+    new_rows: Figures | None  # where it also has rows of the night before, which would hide a fall
+    drift: Drift | None = None  # as it was found that night
+    fall: str | None = None
 
     @property
     def has_drifted(self) -> bool:

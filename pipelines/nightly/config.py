@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
-from pipelines.base.errors import UsageError
+from pipelines.base.errors import UsageError, did_you_mean
 from pipelines.base.settings import CONFIDENCE, MAX_REJECTS, Keyword, Settings, read_config, validate
 from pipelines.registry.model_ref import checked_name
 from pipelines.training.settings import TrainConfig
@@ -89,6 +89,12 @@ class NightlyConfig(Settings):
     @classmethod
     def read(cls, file: Path) -> Self:
         return validate(cls, read_config(file))
+
+    def only(self, names: list[str]) -> Self:
+        known = [model.name for model in self.models]
+        if unknown := [name for name in names if name not in known]:
+            raise UsageError(f"The nightly file has no model called {unknown[0]}.", did_you_mean(unknown[0], known))
+        return self.model_copy(update={"models": tuple(model for model in self.models if model.name in names)})
 
     def paths(self) -> list[str]:
         of_models = [path for model in self.models for path in model.paths()]

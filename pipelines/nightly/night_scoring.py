@@ -17,8 +17,9 @@ from pipelines.registry.model_ref import ModelRef
 from pipelines.registry.records import Version
 from pipelines.scoring import driver as scoring
 from pipelines.scoring import output, sharing
+from pipelines.scoring.at_night import AtNight
 from pipelines.scoring.driver import ScoreRequest
-from pipelines.scoring.nights import AtNight, NightFolder
+from pipelines.scoring.nights import NightFolder
 from pipelines.scoring.output import Provenance
 from pipelines.scoring.results import ScoreResult
 from pipelines.session import Session
@@ -53,9 +54,11 @@ class NightScoring:
         version = self.version()
         self.require_replaceable(version)
         past = [night for folder in self.earlier_folders() if (night := folder.as_past())]
+        later = self._to.folders_after(self._date, self._session.workspace, self._config.name)
+        later_origins = frozenset[str]().union(*(folder.origins() for folder in later))
         request = replace(
             request,
-            night=AtNight(self.folder, RecentNights(self._date, past), config_file),
+            night=AtNight(self.folder, RecentNights(self._date, past), later_origins, config_file),
             made_tonight=made_tonight,
             before_replacing=partial(self._before_replacing, version),
         )

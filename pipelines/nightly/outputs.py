@@ -1,7 +1,9 @@
 """Where one entry of a nightly file puts its nights."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from itertools import islice
 from pathlib import Path
 
 from pipelines.drift import recent
@@ -37,10 +39,13 @@ class Output:
 
     def folders_before(self, tonight: date, workspace: Workspace, model_name: str) -> list[NightFolder]:
         """The workspace's, of the last few nights that it published, oldest first."""
-        names = [info.base_name for info in workspace.nights.entries() if info.base_name < tonight.isoformat()]
-        folders: list[NightFolder] = []
-        for name in reversed(names):
-            if len(folders) < recent.NIGHTS and (night := as_date(name)):
-                folder = NightFolder.of(workspace, night, model_name, self.of(night))
-                folders += [folder] if folder.record() else []
-        return folders[::-1]
+        found = self._latest_folders(workspace, model_name, lambda night: night < tonight)
+        return list(islice(found, recent.NIGHTS))[::-1]
+
+    def folders_after(self, tonight: date, workspace: Workspace, model_name: str) -> list[NightFolder]:
+        return list(islice(self._latest_folders(workspace, model_name, lambda night: night > tonight), recent.NIGHTS))
+
+    def _latest_folders(self, workspace: Workspace, name: str, wanted: Callable[[date], bool]) -> Iterator[NightFolder]:
+        nights = filter(None, (as_date(info.base_name) for info in reversed(workspace.nights.entries())))
+        folders = (NightFolder.of(workspace, night, name, self.of(night)) for night in nights if wanted(night))
+        return (folder for folder in folders if folder.record())

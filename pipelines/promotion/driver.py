@@ -148,8 +148,8 @@ def _nights_from(session: Session, model: str) -> list[WithdrawnNight]:
             continue
         if (file := Location.of(record.scores)).is_local and not file.exists():
             continue
-        words = ["riskheads", "nightly", record.config or "CONFIG", "--date", folder.date, "--replace"]
-        command = shlex.join([*words, "--workspace", str(session.workspace.root)])
+        words = ["riskheads", "nightly", record.config or "CONFIG", "--only", record.model_name, "--date", folder.date]
+        command = shlex.join([*words, "--replace", "--workspace", str(session.workspace.root)])
         nights.append(WithdrawnNight(date=folder.date, scores=record.scores, command=command))
     return nights
 

@@ -106,7 +106,7 @@ def _number(value: float) -> float | None:
 
 def shortfall(evidence: Evidence) -> str | None:
     if not evidence.rows:
-        return "no row of its nights in the shadow is labelled yet, and new to both models"
+        return "none of its nights in the shadow has labels for nearly all the rows that are new to both models"
     if evidence.undefined:
         return f"{evidence.metric} is undefined on this data: {evidence.undefined}"
     if evidence.groups < MIN_GROUPS:

@@ -24,6 +24,8 @@ from pipelines.storage.shard import fingerprint
 from pipelines.storage.workspace import Workspace
 
 TRIAL_NIGHTS = 28  # later ones add no evidence, so that memory is bounded
+# Of a night's unseen rows. Fraud is often labelled first, and on those rows alone whoever scores higher would win.
+NEARLY_ALL = 0.95
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,8 @@ def _compare(
     if not nights:
         return Evidence(against=str(beside))
     challenger = registry.resolve(ModelRef(beside.name, number))
-    by_night = [pairs for night in nights if (pairs := _pairs(published, night, challenger, beside))]
+    its_future = [night for night in nights if night.date.isoformat() >= (challenger.summary.latest_row or "")]
+    by_night = [pairs for night in its_future if (pairs := _pairs(published, night, challenger, beside))]
     if not by_night:
         return Evidence(against=str(beside))
     _, firsts = np.unique(np.concatenate([pairs.keys for pairs in by_night]), return_index=True)
@@ -109,7 +112,7 @@ def _compare(
         confidence=sequential.sureness(compared.gains, nights_worth, rarer_groups),
         rows=len(rows),
         rows_seen=sum(pairs.rows_seen for pairs in by_night),
-        without_seen_rows=[str(one) for one in (challenger, beside) if not registry.seen_rows(one).is_known],
+        without_seen_rows=[str(one) for one in (challenger, beside) if not registry.seen_rows_if_any(one).is_known],
         groups=rarer_groups,
         shadow_nights=len(by_night),
     )
@@ -129,8 +132,8 @@ def _pairs(published: Published, night: PublishedNight, challenger: Version, bes
     theirs = opened.scores.take(labelled.positions)
     our_row = _rows_like(key_hashes(spec, opened.scores), key_hashes(spec, ours))[labelled.positions]
     is_seen = opened.seen_by(challenger) | opened.seen_by(beside)
-    rows = np.flatnonzero((our_row >= 0) & ~is_seen)
-    if not len(rows):
+    rows = np.flatnonzero((our_row >= 0) & ~is_seen[labelled.positions])
+    if not len(rows) or (~is_seen[labelled.positions]).sum() < NEARLY_ALL * (~is_seen).sum():
         return None
     return _Pairs(
         ours=_outputs(spec, ours.take(our_row[rows])),

@@ -111,6 +111,13 @@ class Registry(UsesStore):
     def seen_rows(self, version: Version) -> SeenRows:
         return self._seen_rows(version.name, version.number)
 
+    def seen_rows_if_any(self, version: Version) -> SeenRows:
+        """Empty if its files are gone or damaged, or were never ours."""
+        with suppress(DataError):
+            if version.summary.head:
+                return self.seen_rows(version)
+        return SeenRows.joined([])
+
     def _fetch(self, name: str, number: int) -> Bundle:
         bundle = ModelFiles(self._store, name, number).bundle()
         backbone = bundle.model.backbone or self.champions_backbone(name, before=number)

@@ -143,15 +143,19 @@ def _choose(
     """The queue's rows, and what their labels say."""
     videos = scores[GROUP].to_numpy() if spec.columns.group else None
     candidates = Candidates(scores[spec.bands.score_column].to_numpy(), videos)
-    if not labelled:
-        return candidates.highest(request.top), {}
-    rows, verdicts = candidates.highest(request.top), {}
-    if request.errors:
-        positive, positions = spec.labels.is_positive(labelled.targets), labelled.positions
-        rows, kinds = candidates.errors(
-            request.top, positions[positive], positions[~positive], is_flagged(spec, scores)
+    verdicts = {}
+    if labelled and request.errors:
+        positive, positions, flagged = (
+            spec.labels.is_positive(labelled.targets),
+            labelled.positions,
+            is_flagged(spec, scores),
         )
+        rows, kinds = candidates.errors(request.top, positions[positive], positions[~positive], flagged)
         verdicts["error"] = pa.array(kinds, pa.string())
+    else:
+        rows = candidates.highest(request.top)
+    if not labelled:
+        return rows, {}
     classes = np.full(len(scores), -1)
     classes[labelled.positions] = spec.labels.class_of(labelled.targets)
     names = pa.array(spec.labels.class_names()).take(pa.array(classes[rows], mask=classes[rows] < 0))

@@ -23,15 +23,27 @@ def require_scores(place: Location) -> None:
 
 
 def earlier_scores(spec: HeadSpec, place: Location, data_digest: str, queue: pa.Table) -> Location:
-    """Of a nightly folder, the night before this data's own: the one that scored it, or else that of its date."""
+    """Of a nightly folder: the night before the one that scored this data, or the last whose rows are all earlier."""
     if (file := output.SCORES.file_in(place)).exists():
         return file
     nights, days = nights_of_one_output(place), days_of(spec, queue)
-    own = [night.date for night in nights if night.provenance.data == data_digest]
-    tonight = own[-1] if own else days and pc.max(days).as_py()
-    if earlier := [night for night in nights if not tonight or night.date < tonight]:
-        return earlier[-1].file
-    raise UsageError(f"{place} has no night before {tonight}.", "Leave out --previous, or name one night's folder.")
+    remedy = f"Give --previous one night's folder, such as {nights[-1].file.parent}."
+    if own := [night.date for night in nights if night.provenance.data == data_digest]:
+        earlier = (night for night in reversed(nights) if night.date < own[-1])
+    elif days:
+        earlier = (night for night in reversed(nights) if _ends_before(spec, night.file, pc.max(days)))
+    else:
+        raise UsageError(f"No night in {place} scored this very data, and its rows have no dates.", remedy)
+    if found := next(earlier, None):
+        return found.file
+    raise UsageError(f"{place} has no night before this data's.", remedy)
+
+
+def _ends_before(spec: HeadSpec, file: Location, day: pa.Scalar) -> bool:
+    with read_errors(file), file.open() as content:
+        parquet = pq.ParquetFile(content)
+        days = days_of(spec, parquet.read([name for name in parquet.schema_arrow.names if name == spec.columns.date]))
+    return bool(days and pc.less(pc.max(days), day).as_py())
 
 
 def previous_columns(spec: HeadSpec, file: Location, queue: pa.Table) -> dict[str, pa.Array]:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -67,13 +68,16 @@ class BatchScorer:
 
     def with_content(self, scores: ShardScores) -> ShardScores:
         """A whole shard's scores as they are saved: the rows' fingerprints give way to one digest of them all."""
-        scored, values = scores.scored, []
+        scored, values, row_sum = scores.scored, [], 0
         if scores.rejected:
             values.append(group_hashes(self._spec, scores.rejected))
         if scored:
-            values += [scored[GROUP].to_numpy(), scored[FINGERPRINT].to_numpy()]
+            groups, fingerprints = scored[GROUP].to_numpy(), scored[FINGERPRINT].to_numpy()
+            values += [groups, fingerprints]
+            row_sum = int((groups * (2 * fingerprints.view(np.uint64) + 1)).sum())
             scored = scored.drop_columns(FINGERPRINT)
-        return replace(scores, scored=scored, content=checksum(b"".join(some.tobytes() for some in values)))
+        content = checksum(b"".join(some.tobytes() for some in values))
+        return replace(scores, scored=scored, content=content, row_sum=row_sum)
 
 
 def _fingerprints(features: torch.Tensor, frame_index: torch.Tensor | None) -> Array:

@@ -10,7 +10,6 @@ from pipelines.base.digest import digest
 from pipelines.base.errors import DataError, UsageError, did_you_mean
 from pipelines.base.progress import note, warn
 from pipelines.drift.check import DriftCheck, how_to_remove
-from pipelines.drift.recent import Tonight
 from pipelines.drift.results import BlockedByDrift, Drift
 from pipelines.features.compatibility import fit_to_data, require_backbone
 from pipelines.features.deliveries import Deliveries
@@ -22,7 +21,7 @@ from pipelines.registry.bundle import Bundle
 from pipelines.registry.records import Version
 from pipelines.runtime.workers import Workers
 from pipelines.scoring import output, publishing
-from pipelines.scoring.nights import AtNight
+from pipelines.scoring.at_night import AtNight, NightsRows
 from pipelines.scoring.output import Provenance
 from pipelines.scoring.results import ScoreResult
 from pipelines.scoring.store import SavedScores, Saving
@@ -137,7 +136,8 @@ def score(session: Session, version: Version, request: ScoreRequest, sequence: i
             deliveries = Deliveries(session.workspace.deliveries(version.name), saved.origins(), request.use)
             run.log_metrics({"rows_in": saved.rows_in, "rows_rejected": saved.rows_in - saved.scored})
             _check_rejects(bundle.model.spec, data, saved, deliveries, options.read.max_rejects, rejected_file)
-            outcome = _publish(session, run, provenance, bundle, saved, deliveries, request)
+            nights_rows = NightsRows(night, saved.shards) if night else None
+            outcome = _publish(session, run, provenance, bundle, saved, deliveries, nights_rows, request)
         rows_reused = saved.scored - saved.scored_now
         seconds = time.monotonic() - started
         run.log_metrics({"rows_scored": saved.scored_now, "rows_reused": rows_reused, "seconds": seconds})
@@ -162,10 +162,10 @@ def score(session: Session, version: Version, request: ScoreRequest, sequence: i
         bands=outcome.written.bands,
         drift=outcome.drift,
     )
-    if night:
-        result = result.updated(rows_new=night.recent.new_rows(saved.rows_by_origin()))
-    if night and result.published:
-        night.folder.write(result.to_dict() | {"config": night.config}, saved.every_origin())
+    if nights_rows:
+        result = result.updated(rows_new=nights_rows.new_rows)
+        if result.published:
+            nights_rows.record(result)
     return result
 
 
@@ -192,6 +192,7 @@ def _publish(
     bundle: Bundle,
     saved: SavedScores,
     deliveries: Deliveries,
+    nights_rows: NightsRows | None,
     request: ScoreRequest,
 ) -> _Outcome:
     check = DriftCheck({shard: summary.scored for shard, summary in saved.shards.items()}, deliveries)
@@ -207,10 +208,9 @@ def _publish(
         ) as staged:
             written = publishing.write_scores(staged, spec, provenance, saved, check)
             drift = of_training = check.verdict(spec, bundle.reference, request.accept_drift)
-            if night := request.night:
-                new_rows = night.recent.new_rows(saved.rows_by_origin())
-                tonight = Tonight(model, written.bands, new_rows, saved.every_origin(), check.independent_share())
-                drift = night.judge(spec, tonight, drift, request.accept_drift)
+            if nights_rows:
+                share = check.independent_share()
+                drift = nights_rows.judged(spec, model, written.bands, share, drift, request.accept_drift)
             run.log_tags({"riskheads.drift": drift.status})
             run.log_metrics(
                 {f"drift.{name}": measure.distance for name, measure in drift.measures.items()}

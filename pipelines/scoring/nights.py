@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -10,11 +11,10 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from heads.spec import HeadSpec
 from pipelines.base.digest import digest
 from pipelines.base.errors import UsageError
 from pipelines.base.result import ModelResult
-from pipelines.drift.recent import PastNight, RecentNights, Tonight
+from pipelines.drift.recent import PastNight
 from pipelines.drift.results import Drift
 from pipelines.scoring import output
 from pipelines.scoring.output import Provenance
@@ -36,6 +36,11 @@ class NightRecord(ModelResult):
     drift: Drift
     rows_new: int | None = None
     config: str | None = None  # the nightly file
+    has_later_rows: bool = False  # it was scored again from an input that had grown
+
+    @property
+    def has_old_rows(self) -> bool:
+        return self.has_later_rows or (self.rows_new is not None and self.rows_new < sum(self.bands.values()))
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,7 @@ class NightFolder:
     def date(self) -> str:
         return self.root.parent.name
 
-    def write(self, record: dict[str, object], origins: set[str]) -> None:
+    def write(self, record: dict[str, object], origins: Set[str]) -> None:
         (self.root / ORIGINS_FILE).write_json(sorted(origins))
         (self.root / RECORD_FILE).write_json(record)
 
@@ -70,7 +75,7 @@ class NightFolder:
         return None
 
     def origins(self) -> frozenset[str]:
-        """What its rows are known by: the content of each shard, and the commit that brought those of a cache."""
+        """What its rows are known by."""
         with suppress(FileNotFoundError, ValueError, TypeError):
             return frozenset(json.loads((self.root / ORIGINS_FILE).read()))
         return frozenset()
@@ -79,7 +84,8 @@ class NightFolder:
         if not (record := self.record()):
             return None
         night, rows = date.fromisoformat(self.date), sum(record.bands.values())
-        return PastNight(night, record.model, rows, record.rows_new, record.bands, record.drift.drifted, self.origins())
+        unusual = [*record.drift.drifted, "volume"] if record.has_later_rows else record.drift.drifted
+        return PastNight(night, record.model, rows, record.rows_new, record.bands, unusual, self.origins())
 
     def shadow(self, version: int) -> Location:
         return self.root / f"shadow-v{version}.parquet"
@@ -87,21 +93,6 @@ class NightFolder:
     def shadows(self) -> list[int]:
         """The versions that scored beside the published one."""
         return sorted(int(found[1]) for found in map(SHADOW_FILE.fullmatch, self.root.files()) if found)
-
-
-@dataclass(frozen=True)
-class AtNight:
-    """What `score` is told when it publishes a night."""
-
-    folder: NightFolder
-    recent: RecentNights
-    config: str | None
-
-    def judge(self, spec: HeadSpec, tonight: Tonight, of_training: Drift, accept: bool) -> Drift:
-        """Against the recent nights too. Once accepted, the same rows stay so when the night is run again."""
-        found, earlier = of_training.with_measures(self.recent.measures(spec, tonight)), self.folder.record()
-        was_accepted = earlier and earlier.drift.status == "accepted" and self.folder.origins() == tonight.origins
-        return found.accepted() if found.drifted and not of_training.drifted and (accept or was_accepted) else found
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class ShardScores:
     scored: pa.Table
     rejected: pa.Table
     content: str = ""  # a digest of the rows that were read, whatever the model and wherever their file is
+    row_sum: int = 0  # of their hashes, so that neither their order nor their sharing among files counts
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class ShardSummary:
     rejected: int
     precision: str
     content: str
+    row_sum: int
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class _Part:
     scored: _Place
     rejected: _Place
     content: str
+    row_sum: int
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class _Index:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         parts = {
-            key: _Part(_Place(**part["scored"]), _Place(**part["rejected"]), part["content"])
+            key: _Part(_Place(**part["scored"]), _Place(**part["rejected"]), part["content"], part.get("row_sum", 0))
             for key, part in stored["parts"].items()
         }
         streams = [_StreamEntry(stream["offset"], stream["schema"]) for stream in stored["streams"]]
@@ -130,7 +133,7 @@ def write(file: Location, shards: Mapping[str, ShardScores], precision: str) -> 
     streams = _Streams()
     parts = {}
     for key, shard in shards.items():
-        parts[key] = _Part(streams.add(shard.scored), streams.add(shard.rejected), shard.content)
+        parts[key] = _Part(streams.add(shard.scored), streams.add(shard.rejected), shard.content, shard.row_sum)
     body = pa.BufferOutputStream()
     index = _Index(parts, streams.write_to(body), precision)
     head = with_checksum(json.dumps(asdict(index)).encode())
@@ -144,7 +147,12 @@ def summaries(file: Location) -> dict[str, ShardSummary]:
     schemas = [_schema(stream.schema) for stream in index.streams]
     return {
         key: ShardSummary(
-            schemas[part.scored.stream], part.scored.rows, part.rejected.rows, index.precision, part.content
+            schemas[part.scored.stream],
+            part.scored.rows,
+            part.rejected.rows,
+            index.precision,
+            part.content,
+            part.row_sum,
         )
         for key, part in index.parts.items()
     }

@@ -92,13 +92,6 @@ class SavedScores:
     def origins(self) -> dict[Shard, str]:
         return {shard: shard.arrival or summary.content for shard, summary in self.shards.items()}
 
-    def rows_by_origin(self) -> list[tuple[set[str], int]]:
-        """For each shard, what its rows may be known by, and how many were scored."""
-        return [({summary.content, shard.arrival} - {""}, summary.scored) for shard, summary in self.shards.items()]
-
-    def every_origin(self) -> set[str]:
-        return {origin for origins, _ in self.rows_by_origin() for origin in origins}
-
     @property
     def scored(self) -> int:
         return sum(summary.scored for summary in self.shards.values())

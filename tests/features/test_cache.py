@@ -166,8 +166,8 @@ def test_damage_newer_formats_and_single_files_are_refused(tmp_path):
     with pytest.raises(DataError, match=f"{file.name}.*checksum"):
         ids(tmp_path)
     header = tmp_path / "_riskheads/layout.json"
-    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 4}))
-    with pytest.raises(DataError, match="format version 4; this release reads up to 3"):
+    header.write_text(json.dumps(json.loads(header.read_text()) | {"format_version": 5}))
+    with pytest.raises(DataError, match="format version 5; this release reads up to 4"):
         ids(tmp_path)
 
 

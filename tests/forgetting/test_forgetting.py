@@ -246,8 +246,9 @@ def test_a_killed_trainings_copy_of_the_rows_goes(session, nights, monkeypatch, 
             "probability", "train.parquet", name="other", settings={"train.epochs": 1, "head.classes": "ok,fraud"}
         )
     assert holders(GONE, ".riskheads/training")
+    riskheads.import_features("danger", write(Path("clips.parquet"), clips(8)), to=".riskheads/training/other/train")
     riskheads.forget("cache", ids=ids_file())
-    assert holders(GONE, ".riskheads") == []
+    assert (holders(GONE, ".riskheads"), len(cached(".riskheads/training/other/train", "danger"))) == ([], 8)
 
 
 @pytest.mark.parametrize("archive", sorted(ROOT.glob("tests/formats/v*.tar.xz")), ids=lambda file: file.name)
@@ -266,3 +267,56 @@ def test_what_earlier_releases_stored_can_be_forgotten(archive, head, tmp_path, 
     assert riskheads.score(head, f"caches/{head}", to=f"scores/{head}", workspace="workspace").rows_in == len(
         before
     ) - len(gone)
+
+
+def test_a_forgotten_source_returns_neither_after_its_correction_nor_from_a_writer(session):
+    bad, good = night_rows(0, 30)[0], night_rows(1, 5)[0]
+    riskheads.import_features("probability", write(Path("in/a.parquet"), bad), to="cache")
+    riskheads.forget("cache", source="in/a.parquet")
+    riskheads.import_features("probability", write(Path("in/a.parquet"), good), to="cache")
+    write(Path("in/retry.parquet"), bad), write(Path("in/more.parquet"), more := night_rows(2, 3)[0])
+    assert riskheads.import_features("probability", "in", to="cache").rows_imported == 3
+    for _ in range(2):
+        with CacheWriter("cache", "probability", source="job") as writer:
+            writer.write(**night_rows(3, 4)[0])
+        if len(cached()) == 12:
+            riskheads.forget("cache", source="job")
+        assert sorted(cached()) == [*good["customer_id"], *more["customer_id"]]
+    assert holders(["C100-", "C103-"], "cache") == []
+
+
+def test_a_sources_rejected_rows_go_with_it_and_other_datas_stay(nights):
+    rows = night_rows(-3, 10)[0]
+    rows["pooled"][0] = np.nan
+    others = riskheads.score("fraud", write(Path("other.parquet"), rows), to="other", max_rejects=0.5).rejected
+    riskheads.forget("cache", before=day(0))
+    riskheads.forget("cache", source=f"in/{day(1)}", scores="out")
+    assert (holders(["C101-"], *PLACES), len(pq.read_table(others))) == ([], 1)
+
+
+def test_scores_without_video_ids_lose_the_clips_of_videos_forgotten_earlier(session):
+    riskheads.import_features("danger", write(Path("in.parquet"), clips(12)), to="cache")
+    riskheads.score(str(register(session, "danger")), "cache", to="out")
+    riskheads.forget("cache", ids=ids_file(["video-0"], "video_id"))
+    assert (
+        riskheads.forget("cache", ids=ids_file(["video-0", "video-1"], "video_id"), scores="out").published_rows_removed
+        == 8
+    )
+
+
+def test_undated_scores_are_as_old_as_their_night(session, team):
+    champion(session)
+    for number in range(2):
+        write(Path("in/part.parquet"), {"customer_id": [1, 2], "pooled": night_rows(number, 2)[0]["pooled"]})
+        team.run(number, source="sources: in, cache: cache")
+    assert riskheads.forget("cache", before=day(1), scores="out").rows_retired == 0
+    assert [len(scores_of(number)) for number in range(2)] == [0, 2]
+
+
+def test_a_summary_that_quotes_an_id_goes(team, nights):
+    Path("labels/a.csv").write_text(f"customer_id,as_of,label\n{GONE[0]},{day(0)},ok\n{GONE[0]},{day(0)},fraud\n")
+    with pytest.raises(riskheads.DataError, match=GONE[0]) as failure:
+        team.run(1, "labels: labels, max_rejects: 0.1", source=NIGHTLY["source"])
+    riskheads.forget("cache", ids=ids_file())
+    assert not Path(failure.value.result.summary).exists()
+    assert all(file.endswith(("mlflow.db", "-wal")) for file in holders(GONE, ".riskheads"))

@@ -85,7 +85,11 @@ def test_only_nights_whose_scores_or_labels_changed_are_read_again(session, team
 
 @pytest.mark.parametrize(
     ("truth", "words"),
-    [(lambda logit: 0.3 * logit - 1, "AUROC 0.6"), (lambda logit: logit + 1.3, "where the scores expected")],
+    [
+        (lambda logit: 0.3 * logit - 1, "AUROC 0.6"),
+        (lambda logit: logit + 1.3, "where the scores expected"),
+        (lambda logit: logit - 99, ": 0 positives, where"),
+    ],
 )
 def test_a_night_flags_a_real_fall_and_no_other(session, team, truth, words):
     champion(session)
@@ -181,3 +185,21 @@ def test_intervals_resample_videos_though_clips_have_no_times(session):
     Path("nightly.yaml").write_text("models: [{name: model, data: in.parquet, to: out, labels: labels.parquet}]")
     [night] = riskheads.nightly("nightly.yaml").models[0].monitor.nights
     assert night.details == riskheads.evaluate("model", "in.parquet", labels="labels.parquet").details
+
+
+def test_a_growing_caches_old_rows_hide_no_fall(session, team):
+    champion(session)
+    for number, rows in enumerate([20_000, 1000, 1000, 1000]):
+        team.deliver(number, rows=rows, truth=lambda logit, last=number == 3: 0 * logit - 1.5 if last else logit)
+        team.label(number), team.run(number, source="sources: in, cache: cache")
+    result = riskheads.monitor("out", labels="labels")
+    assert (result.nights[-1].rows, result.nights[-1].new_rows.rows) == (23_000, 1000)
+    assert [fall.partition(" 0.")[0] for fall in result.falls] == [f"{day(3)}: among the new rows, AUROC"]
+
+
+def test_the_nights_of_a_deleted_version_are_still_shown(session, team):
+    champion(session), team.night(0, late=0)
+    champion(session, slope=2), team.night(1, late=0)
+    session._store.client.delete_model_version("fraud", "1")
+    nights = riskheads.monitor("out", labels="labels").nights
+    assert [(night.model_version, night.rows_labelled) for night in nights] == [(1, 2000), (2, 2000)]

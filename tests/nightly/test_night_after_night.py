@@ -52,16 +52,18 @@ def test_quiet_weekends_and_a_lasting_change_become_the_usual(session, team):
 
 
 @pytest.mark.parametrize("source", ["data: 'in/{date}'", "sources: 'in/{date}', cache: 'cache/{date}'", GROWING])
-@pytest.mark.parametrize("redated", [False, True])
-def test_an_earlier_file_delivered_again_is_noticed(session, team, source, redated):
+@pytest.mark.parametrize("changed", [None, "dates", "order"])
+def test_an_earlier_file_delivered_again_is_noticed(session, team, source, changed):
     champion(session)
     for number in range(2):
         team.deliver(number), team.run(number, source=source)
     assert team.run(1, source=source).models[0].drift.drifted == []
     shutil.copytree(f"in/{day(1)}", f"in/{day(2)}")
-    if redated:
-        rows = pq.read_table(file := f"in/{day(2)}/part.parquet")
+    rows = pq.read_table(file := f"in/{day(2)}/part.parquet")
+    if changed == "dates":
         pq.write_table(rows.set_column(1, "as_of", pa.repeat(day(2), len(rows))), file)
+    if changed == "order":
+        pq.write_table(rows[::-2], file), pq.write_table(rows[::2], f"in/{day(2)}/rest.parquet")
     assert team.run(2, source=source).models[0].drift.findings == [f"no row is new: they are those of {day(1)} again"]
 
 
@@ -103,3 +105,21 @@ def test_a_pinned_version_scores_and_a_past_night_says_what_its_model_had_seen(s
     assert team.run(2, "version: 1", tonight=9, replace=True).models[0].score.model_version == 1
     with pytest.raises(riskheads.UsageError, match="There is no fraud/7"):
         team.run(2, "version: 7", dry_run=True)
+
+
+def test_replacing_a_growing_caches_nights_raises_no_alarm_and_leaves_other_models_alone(session, team):
+    champion(session), champion(session, name="other")
+    for number in range(6):
+        if number == 3:
+            champion(session, slope=1.1)
+        team.deliver(number, rows=300)
+        team.run(number, "on_drift: block}, {name: other, data: 'in/{date}', to: others", source=GROWING)
+    champion(session, slope=2, name="other")
+    for night in riskheads.rollback("fraud").nights:
+        assert night.command.startswith(f"riskheads nightly {Path('nightly.yaml').resolve()} --only fraud --date ")
+        riskheads.nightly("nightly.yaml", only="fraud", date=night.date, replace=True)
+    assert [pq.read_table(out)["model_version"].unique().to_pylist() for out in ("out", "others")] == [[1], [1]]
+    team.deliver(6, rows=300)
+    assert team.run(6, "on_drift: block", source=GROWING).models[0].score.rows_new == 300
+    with pytest.raises(riskheads.UsageError, match="Did you mean fraud"):
+        riskheads.nightly("nightly.yaml", only="frod")

@@ -2,6 +2,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import log_loss
@@ -131,3 +132,25 @@ def test_looking_every_night_promotes_no_more_equals_than_one_look():
     outcomes = [simulation.trial(world, rng) for _ in range(60)]
     ours, naive = (np.mean([one[way] for one in outcomes]) for way in ("ours", "that look every night"))
     assert ours <= 0.05 < naive
+
+
+def test_a_night_whose_frauds_are_labelled_first_is_no_evidence_yet(session, team):
+    champion(session), risk_model(session, slope=0.5)  # which is better only if frauds are common
+    team.night(0, SHADOW, late=0)
+    labels = pl.read_parquet("labels/0.parquet")
+    pl.concat([labels.filter(label="fraud"), labels.filter(label="ok").head(150)]).write_parquet("labels/0.parquet")
+    night = team.night(1, SHADOW)
+    assert (night.score.model_version, night.monitor.shadows[0].evidence.rows) == (1, 0)
+
+
+def test_nights_before_a_challengers_training_rows_are_no_evidence(session, team, training_without_ray):
+    champion(session, noise=2.0)
+    features, labels = night_rows(1, 500)
+    write(Path("later.parquet"), features | labels)
+    riskheads.train(
+        "probability", "later.parquet", name="fraud", settings={"train.epochs": 1, "head.classes": "ok,fraud"}
+    )
+    for number in (0, 2):
+        team.deliver(number), team.label(number)
+        night = team.run(number, SHADOW, tonight=9).models[0]
+    assert [(one.nights, one.evidence.shadow_nights) for one in night.monitor.shadows] == [(2, 1)]

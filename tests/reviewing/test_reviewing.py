@@ -170,3 +170,14 @@ def test_only_our_own_queue_is_replaced(session):
     ):
         with pytest.raises(riskheads.UsageError, match=cause):
             riskheads.review(str(version), data, to=to)
+
+
+def test_files_beside_their_cache_find_the_night_before_by_their_dates_or_are_refused(session, team):
+    champion(session)
+    for number in range(3):  # each is delivered on the day after its date
+        write(Path(f"in/{number}.parquet"), night_rows(number, 20)[0] | {"customer_id": list(range(20))})
+        team.run(number + 1, source="sources: in, cache: cache")
+    assert queue("fraud", "in/1.parquet", previous="out")[1].previous.endswith(f"date={day(1)}/scores.parquet")
+    pl.read_parquet("in/2.parquet").drop("as_of").write_parquet("undated.parquet")
+    with pytest.raises(riskheads.UsageError, match="one night's folder"):
+        queue("fraud", "undated.parquet", previous="out")

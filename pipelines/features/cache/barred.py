@@ -1,4 +1,4 @@
-"""The ids and days that a cache has been told to forget. No later write brings them back."""
+"""The ids, days and sources that a cache has been told to forget. No later write brings them back."""
 
 import base64
 from dataclasses import dataclass, field
@@ -48,6 +48,7 @@ def undated(spec: HeadSpec, table: pa.Table) -> pa.Table:
 class Barred:
     ids: SeenRows = field(default_factory=lambda: SeenRows.joined([]))  # as hashes
     before: date | None = None
+    contents: frozenset[str] = frozenset()  # of whole sources
 
     @classmethod
     def of(cls, cache: Location) -> Self:
@@ -60,18 +61,21 @@ class Barred:
                 "Restore it from a backup. Or delete it, and repeat the `forget` that made it.",
             ) from error
         days = [date.fromisoformat(one["before"]) for one in stored if one["before"]]
-        return cls(SeenRows.joined([from_json(one["ids"]).hashes for one in stored]), max(days, default=None))
+        ids = SeenRows.joined([from_json(one["ids"]).hashes for one in stored])
+        return cls(ids, max(days, default=None), frozenset(content for one in stored for content in one["contents"]))
 
     def add_to(self, cache: Location) -> None:
         before = self.before and self.before.isoformat()
-        _records(cache).write(f"{self.digest}.json", {"ids": as_json(self.ids), "before": before})
+        record = {"ids": as_json(self.ids), "before": before, "contents": sorted(self.contents)}
+        _records(cache).write(f"{digest(record)}.json", record)
 
     def __bool__(self) -> bool:
-        return bool(self.ids or self.before)
+        return bool(self.ids or self.before or self.contents)
 
     @property
     def digest(self) -> str:
-        return digest(checksum(self.ids.hashes.data), self.before) if self else ""
+        """Of what `matches`."""
+        return digest(checksum(self.ids.hashes.data), self.before)
 
     def matches(self, spec: HeadSpec, table: pa.Table) -> Array:
         found = np.zeros(len(table), bool)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from heads.decoding import filtered
@@ -70,13 +71,17 @@ def without_rows(
 
 
 def ready_to_commit(cache: Cache, spec: HeadSpec, backbone: str | None, written: Record, known: Barred) -> Record:
-    """Without the rows that have been barred since a writer began. The caller is `editing` the cache."""
-    barred = Barred.of(cache.root)
-    if barred.digest == known.digest:
+    """Without forgotten sources, and the rows that were barred after a writer began. The caller is `editing`."""
+    barred, flags = Barred.of(cache.root), {name: np.zeros(file.rows, bool) for name, file in written.files.items()}
+    if barred.digest != known.digest:
+        with column_errors(cache.root):
+            flags = {name: barred.matches(spec, keys_in(spec, whole_file(cache, written, name))) for name in flags}
+    forgotten = {name: source for name, source in written.sources.items() if source.content in barred.contents}
+    for span in spans_of(forgotten.values()):
+        flags[span.file][span.start : span.stop] = True
+    if not (leaving := {name: rows for name, rows in flags.items() if rows.any()}):
         return written
-    with column_errors(cache.root):
-        flags = {name: barred.matches(spec, keys_in(spec, whole_file(cache, written, name))) for name in written.files}
-    leaving = {name: rows for name, rows in flags.items() if rows.any()}
+    written = Record(written.files, written.sources | {name: source.forgotten() for name, source in forgotten.items()})
     clean = without_rows(cache, spec, backbone, written, leaving)
     for name in leaving:
         erase(cache.root / name)
