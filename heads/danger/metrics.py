@@ -5,6 +5,8 @@ the threshold strictly, so that neither seeing the crash nor a constant score ea
 The figures at the model's own cut-off are in `event_metrics`.
 """
 
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -84,18 +86,21 @@ class DangerMetrics(Metrics):
                 metrics[name] = Metric(metrics[name].title, undefined="the scores lack frame_time; add it to `keep`")
         if "hazard" in scores.column_names:
             metrics["hazard_accuracy"] = _hazard_accuracy(scores["hazard"].to_numpy(), targets["hazard"], resamples)
-        charts = clips.charts("danger", ("calm", "dangerous"))
+        of_ranking = partial(clips.charts, "danger", ("calm", "dangerous"))
         tta, calm = targets["last_tta"], is_calm(targets)
         if np.isnan(tta).all():
-            return Assessment(metrics, charts)
+            return Assessment(metrics, of_ranking)
         alerts = self._alert_quality(scores, targets, resamples.group_of)
         metrics |= alert_metrics(scores if LEAD in scores.column_names else pa.table(alerts.by_row()), resamples)
         metrics["auroc_before_event"] = _auroc_before_event(clip, targets, resamples)
         metrics |= _precision_before_event(clip, tta, calm, resamples)
         metrics |= _alarms(clip, tta, calm, resamples, options.false_alarm_rate)
-        charts += _approach(clip, tta, targets["clip_danger"]) + alerts.curve()
-        if "video_id" in scores.column_names:
-            charts += alerts.worst(column_of(scores, "video_id"), self.fitted.alert_from)
+
+        def charts() -> list[Chart]:
+            has_names = "video_id" in scores.column_names
+            worst = alerts.worst(column_of(scores, "video_id"), self.fitted.alert_from) if has_names else []
+            return [*of_ranking(), *_approach(clip, tta, targets["clip_danger"]), *alerts.curve(), *worst]
+
         return Assessment(metrics, charts)
 
 

@@ -4,6 +4,7 @@ A resample is a weight for each group of rows. A metric sums what it needs by gr
 all resamples from one matrix product, so a million rows cost little more than a thousand.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -117,5 +118,5 @@ class Chart:
 @dataclass(frozen=True)
 class Assessment:
     metrics: dict[str, Metric]
-    charts: list[Chart] = field(default_factory=list)
+    charts: Callable[[], list[Chart]] = list  # on request, since slices, nights and the gate show none
     confusion: dict[str, dict[str, int]] | None = None  # true class, then predicted class

@@ -79,14 +79,14 @@ class Ranking:
         return self._metric(title, lambda: auc(self._roc.false_rate, self._roc.recall), spread, 0.5)
 
     def average_precision(self, title: str) -> Metric:
-        from sklearn.metrics import average_precision_score
-
         def spread(true: Array, false: Array) -> Array:
             precision = true / np.maximum(true + false, 1)
             return ratio((np.diff(true) * precision[:, 1:]).sum(1), true[:, -1])
 
         def exact() -> float:
-            return float(average_precision_score(self.positive, self.scores))
+            positives = self.positive.sum()
+            true, false = self._roc.recall * positives, self._roc.false_rate * (len(self.scores) - positives)
+            return float(spread(true.round()[None], false.round()[None])[0])
 
         return self._metric(title, exact, spread, self._prevalence)
 

@@ -79,4 +79,4 @@ def assess(
     }
     counts = confusion_matrix(labels, bands, labels=np.arange(len(classes))).tolist()
     confusion = {name: dict(zip(classes, row, strict=True)) for name, row in zip(classes, counts, strict=True)}
-    return Assessment(metrics, ranking.charts("score", ("other classes", headline)), confusion)
+    return Assessment(metrics, lambda: ranking.charts("score", ("other classes", headline)), confusion)

@@ -1,6 +1,5 @@
 """`evaluate`: figures and a report, on labelled rows that the model has not seen."""
 
-import numpy as np
 
 from heads.metrics.bootstrap import Assessment
 from heads.rows.sequences import value_counts
@@ -11,6 +10,7 @@ from pipelines.evaluation.held_out import EvaluateRequest, Judged, score_held_ou
 from pipelines.evaluation.report import evaluation_page
 from pipelines.evaluation.results import EvaluateResult, MetricDetail, Slice
 from pipelines.features.discovery import discover
+from pipelines.keys.repeats import count_distinct
 from pipelines.quality import baselines
 from pipelines.quality.bands import band_quality, is_flagged, lift_by_budget, share_of
 from pipelines.registry.records import Version
@@ -57,7 +57,7 @@ def evaluate(session: Session, version: Version, request: EvaluateRequest) -> Ev
             drift=drift.compare(spec, bundle.reference, held_out.every_score, held_out.every_group),
             report=str(file),
         )
-        page = evaluation_page(result, assessment.charts, bundle)
+        page = evaluation_page(result, assessment.charts(), bundle)
         file.write(page.encode())
         run.log_text("report.html", page)
         run.log_metrics(result.metrics | held_out.counts.to_dict())
@@ -77,7 +77,7 @@ def figures(spec: HeadSpec, rows: Judged, assessment: Assessment) -> Slice:
     }
     return Slice(
         rows=len(groups),
-        groups=len(np.unique(groups)),
+        groups=count_distinct(groups),
         positives=int(positive.sum()),
         flag_rate=float(flagged.mean()),
         false_positive_rate=share_of(flagged[~positive]),

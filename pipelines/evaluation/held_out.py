@@ -19,7 +19,7 @@ from pipelines.evaluation.results import RowCounts
 from pipelines.evaluation.slices import Slices, names_in, slices_of
 from pipelines.features.discovery import Data
 from pipelines.features.rejects import enforce_reject_limit
-from pipelines.keys.repeats import count_repeats, key_hashes
+from pipelines.keys.repeats import count_distinct, count_repeats, key_hashes
 from pipelines.keys.seen import SeenRows
 from pipelines.labels.label_table import LabelTable
 from pipelines.labels.labelled import Labelled, label_rows
@@ -67,7 +67,7 @@ class Judged:
     def rarer_groups(self, spec: HeadSpec) -> int:
         """Resampling a handful of positives, or of negatives, gives an interval that looks sure and is not."""
         positive = spec.labels.is_positive(self.targets)
-        return min(len(np.unique(self.groups[positive])), len(np.unique(self.groups[~positive])))
+        return min(count_distinct(self.groups[positive]), count_distinct(self.groups[~positive]))
 
 
 @dataclass(frozen=True)

@@ -21,3 +21,8 @@ def key_hashes(spec: HeadSpec, table: pa.Table, zone: str | None = None) -> Arra
 def count_repeats(hashes: Array) -> int:
     ordered = np.sort(hashes)
     return int((ordered[1:] == ordered[:-1]).sum())
+
+
+def count_distinct(hashes: Array) -> int:
+    """Many times as fast as `np.unique`."""
+    return len(hashes) - count_repeats(hashes)

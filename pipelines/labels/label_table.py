@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,19 +36,12 @@ THOUSANDS = r"^\d{1,3}([.,'\p{Zs}]\d{2,3})*[.,'\p{Zs}]\d{3}$"
 class _Index:
     keys: pa.Array  # distinct
     labels: pa.Table  # a row for each
-    days: pa.Array | None
-
-    def on(self, days: pa.Array | None) -> "_Index":
-        """A night's rows need not be looked for among a year's labels."""
-        if days is None or self.days is None:
-            return self
-        wanted = pc.is_in(self.days, days.unique())
-        return _Index(self.keys.filter(wanted), self.labels.filter(wanted), self.days.filter(wanted))
 
 
 class _IndexKind(NamedTuple):
     is_dated: bool
     against_numbers: bool
+    days: frozenset[date] | None  # a night's rows need not be looked for among a year's labels
 
 
 @dataclass(frozen=True)
@@ -57,7 +51,6 @@ class _Lookup:
     index: _Index
     ids: pa.Array
     keys: pa.Array  # the ids, with their dates if the index has dates
-    days: pa.Array | None
 
 
 class LabelTable:
@@ -92,7 +85,7 @@ class LabelTable:
             raise DataError(f"{file} has no row with a {self._own_id}.", "Check the export.")
         self._labels = pa.table({join.renamed.get(name, name): self._joined_labels(name) for name in self._label_names})
         self._has_numbers = all(is_number(table[self._own_id].type) for table in tables.values())
-        self._indexes: dict[_IndexKind, _Index] = {}
+        self._indexes: dict[_IndexKind, _Index] = {}  # the latest
 
     def _ids_of(self, file: Location, table: pa.Table) -> pa.Array:
         column = column_of(table, self._own_id)
@@ -145,8 +138,7 @@ class LabelTable:
                 f"A label belongs to one date: add that column, or name it with --column {spec.columns.date}=NAME.",
             )
         lookup = self._lookup(rows)
-        index = lookup.index.on(lookup.days)
-        found = pc.index_in(lookup.keys, index.keys).fill_null(-1).to_numpy()
+        found = pc.index_in(lookup.keys, lookup.index.keys).fill_null(-1).to_numpy()
         matched = found >= 0
         with column_errors(self.file):
             self._require_whole_ids(lookup.ids.filter(~matched), lookup.ids)
@@ -154,7 +146,7 @@ class LabelTable:
                 _require_one_spelling(lookup.index.keys, lookup.keys)
         own_labels = [name for name in rows.column_names if name in (*spec.columns.labels, *self._label_names)]
         labelled = rows.drop_columns(own_labels).filter(matched)
-        labels = index.labels.take(found[matched])
+        labels = lookup.index.labels.take(found[matched])
         for name in labels.column_names:
             labelled = labelled.append_column(name, labels[name])
         return labelled, matched
@@ -167,28 +159,29 @@ class LabelTable:
         return np.asarray(pc.is_in(lookup.keys, lookup.index.keys))
 
     def example_keys(self, rows: pa.Table) -> str:
-        lookup = self._lookup(rows[:1])
+        lookup = self._lookup(rows[:1], on_any_day=True)
         return f"Its keys look like '{lookup.index.keys[0]}', and the data's {self._row_id} like '{lookup.keys[0]}'."
 
     @property
     def _first_table(self) -> pa.Table:
         return next(iter(self._tables.values()))
 
-    def _lookup(self, rows: pa.Table) -> _Lookup:
+    def _lookup(self, rows: pa.Table, on_any_day: bool = False) -> _Lookup:
         """Against numbers, leading zeros don't count."""
         column = column_of(rows, self._row_id)
         ids = canonical(column)
         days = days_of(self._spec, rows) if self.is_dated else None
-        kind = _IndexKind(is_dated=days is not None, against_numbers=is_number(column.type))
+        wanted_days = None if days is None or on_any_day else frozenset(days.unique().drop_null().to_pylist())
+        kind = _IndexKind(is_dated=days is not None, against_numbers=is_number(column.type), days=wanted_days)
         with column_errors(self.file):
             if kind not in self._indexes:
-                self._indexes[kind] = self._index(kind)
+                self._indexes = {kind: self._index(kind)}
             unpadded = unpadded_if_different(ids) if self._has_numbers else None
             if unpadded is not None:
                 if pc.count_distinct(unpadded) != pc.count_distinct(ids):
                     raise ColumnError("its ids are numbers, and the data's differ in leading zeros; save them as text")
                 ids = unpadded
-        return _Lookup(self._indexes[kind], ids, dated(ids, days), days)
+        return _Lookup(self._indexes[kind], ids, dated(ids, days))
 
     def _require_whole_ids(self, unmatched: pa.Array, every: pa.Array) -> None:
         """A spreadsheet drops leading zeros, and zeroes the digits after the fifteenth."""
@@ -208,32 +201,34 @@ class LabelTable:
             raise ColumnError(f"the id {long_ids[0]} has lost its last digits in a spreadsheet; save ids as text")
 
     def _index(self, kind: _IndexKind) -> _Index:
-        ids = self._ids
+        ids, every_label, days = self._ids, self._labels, self._days if kind.is_dated else None
+        if days is not None and kind.days is not None:
+            wanted = pc.is_in(days, pa.array(kind.days, days.type))
+            ids, every_label, days = ids.filter(wanted), every_label.filter(wanted), days.filter(wanted)
         if kind.against_numbers:
             if unclear := ids.filter(pc.match_substring_regex(ids, THOUSANDS)):
                 raise ColumnError(f"the id {unclear[0]} may have a thousands separator; save ids as plain digits")
             ids = pc.replace_substring_regex(ids, r"^\+?0*(\d+?)(?:[.,]0*)?$", r"\1")
-        days = self._days if kind.is_dated else None
         keys = dated(ids, days)
         encoded = keys.dictionary_encode()
         codes = encoded.indices.to_numpy()
         _, entries = np.unique(codes, return_index=True)
         first_with_key = entries[codes]
         repeats = np.flatnonzero(first_with_key != np.arange(len(codes)))
-        listed = [field.name for field in self._labels.schema if field.name in self._listed and not is_list(field.type)]
-        single = self._labels.drop_columns(listed)
+        listed = [field.name for field in every_label.schema if field.name in self._listed and not is_list(field.type)]
+        single = every_label.drop_columns(listed)
         first_labels = single.take(first_with_key[repeats]).to_pylist()
         repeated_labels = single.take(repeats).to_pylist()
         for row, first, again in zip(repeats, first_labels, repeated_labels, strict=False):
             if any(_comparable(first[name]) != _comparable(again[name]) for name in first):
                 raise ColumnError(f"{keys[row]} has conflicting labels, {first} and {again}; keep one")
-        labels = self._labels.take(entries)
+        labels = every_label.take(entries)
         for name in listed if len(repeats) else ():
-            by_key = column_of(self._labels, name).take(codes.argsort(kind="stable"))
+            by_key = column_of(every_label, name).take(codes.argsort(kind="stable"))
             lists = pa.LargeListArray.from_arrays(edges_of(np.bincount(codes)), by_key)
             shared = pa.DictionaryArray.from_arrays(np.arange(len(lists)), lists)  # or each window would get a copy
             labels = labels.set_column(labels.column_names.index(name), name, shared)
-        return _Index(encoded.dictionary, labels, None if days is None else days.take(entries))
+        return _Index(encoded.dictionary, labels)
 
     @cached_property
     def _days(self) -> pa.Array:

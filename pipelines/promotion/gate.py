@@ -12,6 +12,7 @@ from heads.spec import HeadSpec
 from pipelines.base.errors import DataError, UsageError
 from pipelines.evaluation.held_out import EvaluateRequest, Judged, score_held_out
 from pipelines.features.discovery import discover
+from pipelines.keys.repeats import count_distinct
 from pipelines.promotion.band_gate import band_shortfall, compare_bands
 from pipelines.registry.bundle import Bundle
 from pipelines.registry.records import Evidence, Version
@@ -75,7 +76,7 @@ class Comparison:
             incumbent=_number(rivals[0]),
             confidence=float(wins[1:].mean()),
             undefined=own.undefined,
-            groups=len(np.unique(ours.groups)),
+            groups=count_distinct(ours.groups),
             bands=compare_bands(spec, ours, theirs),
         )
         return cls(np.where(np.abs(gains) <= SMALLEST_GAIN, 0, gains), evidence)

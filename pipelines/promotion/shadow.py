@@ -13,7 +13,7 @@ from heads.rows.targets import Targets
 from heads.spec import HeadSpec
 from pipelines.evaluation.held_out import Judged
 from pipelines.evaluation.published import Published, read_scores
-from pipelines.keys.repeats import key_hashes
+from pipelines.keys.repeats import count_distinct, key_hashes
 from pipelines.promotion import gate, sequential
 from pipelines.promotion.results import ShadowResult
 from pipelines.registry.model_ref import ModelRef
@@ -105,7 +105,7 @@ def _compare(
     ours = Judged.of(spec, _joined([pairs.ours for pairs in by_night]).take(rows), targets, groups)
     theirs = Judged.of(spec, _joined([pairs.theirs for pairs in by_night]).take(rows), targets, groups)
     compared = gate.Comparison.of(spec, ours, theirs, MetricOptions(), metric)
-    nights_worth = len(rows) / max(len(np.unique(pairs.keys)) for pairs in by_night)
+    nights_worth = len(rows) / max(count_distinct(pairs.keys) for pairs in by_night)
     rarer_groups = ours.rarer_groups(spec)
     return compared.evidence.updated(
         against=str(beside),

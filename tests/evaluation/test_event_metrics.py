@@ -84,7 +84,7 @@ def test_every_video_may_have_a_crash(assessed):
 
 
 def test_the_charts_name_the_worst_and_trade_recall_for_false_alerts(assessed):
-    charts = {chart.title: chart for chart in assessed[0].charts}
+    charts = {chart.title: chart for chart in assessed[0].charts()}
     assert [title for title in charts if title.startswith(("Missed", "False"))] == [
         "Missed: video <missed> at 90.0 s",
         "Missed: video late, then missed at 70.0 s",
