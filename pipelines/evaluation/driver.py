@@ -1,6 +1,5 @@
 """`evaluate`: figures and a report, on labelled rows that the model has not seen."""
 
-
 from heads.metrics.bootstrap import Assessment
 from heads.rows.sequences import value_counts
 from heads.spec import BAND, HeadSpec

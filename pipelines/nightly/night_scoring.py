@@ -86,7 +86,8 @@ class NightScoring:
             return None
         latest, start = version.summary.latest_row, f"{version} scored the night of {self._date}, but"
         if latest and latest >= self._date.isoformat():
-            return f"{start} was trained on later rows, up to {latest}. `version` pins an earlier model."
+            which = "that night's rows" if latest == self._date.isoformat() else f"later rows, up to {latest}"
+            return f"{start} was trained on {which}. `version` pins an earlier model."
         if not latest and version.created and version.created > self._date:
             return f"{start} was made on {version.created}, and may have been trained on later rows."
         return None

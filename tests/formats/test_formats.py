@@ -1,7 +1,8 @@
 """What a release stored opens in every later one. The archives never change.
 
 Each has, for each head: generated rows, their cache, a trained champion in `workspace`, and its fp32 scores.
-From version 3 on there is also a cache of videos, with its scores and alerts.
+From version 3 on there is also a cache of videos, with its scores and alerts. From version 4 on, a cache has
+forgotten the first customer, and has been published as a night.
 """
 
 import json
@@ -71,6 +72,15 @@ def test_a_cache_of_windows_opens_whole(stored):
     after, places = pq.read_table("scores/videos"), ["clip_id", "video_id", "frame", "time"]
     assert after.select(places) == before.select(places)
     assert after["danger"].to_numpy() == pytest.approx(before["danger"].to_numpy(), abs=1e-5)
+
+
+@pytest.mark.parametrize("stored", ARCHIVES[3:], indirect=True, ids=lambda file: file.name)
+def test_a_forgotten_id_stays_barred(stored):
+    rows = pq.read_table("probability.parquet")
+    write(Path("again.parquet"), rows[:5])
+    result = riskheads.import_features("probability", "again.parquet", to="caches/forgetful", workspace="workspace")
+    assert (result.rows_imported, result.rows_forgotten) == (4, 1)
+    assert [night.rows for night in riskheads.monitor("nights", workspace="workspace").nights] == [len(rows) - 1]
 
 
 def test_mlflow_itself_loads_a_model_of_a_moved_workspace_beside_our_code(stored):
