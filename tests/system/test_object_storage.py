@@ -1,5 +1,8 @@
 """The guarantees on S3, with a real MLflow server."""
 
+import json
+from pathlib import Path
+
 import boto3
 import mlflow
 import pyarrow.parquet as pq
@@ -7,6 +10,7 @@ import pytest
 import torch
 from deltalake import write_deltalake
 
+import riskheads
 from pipelines import CacheWriter, DataError, UsageError
 from pipelines.features.discovery import discover
 from pipelines.features.rejects import to_parquet
@@ -14,6 +18,7 @@ from pipelines.promotion import driver as promoting
 from pipelines.session import Session
 from pipelines.storage.threads import in_threads
 from tests import processes
+from tests.nights import champion, night_rows, risk_model
 from tests.support import as_table, at, clips, command, import_, read, register, score, write, write_and_interrupt
 
 pytestmark = pytest.mark.ray
@@ -44,6 +49,32 @@ def test_sources_cache_workspace_and_scores_in_a_bucket(bucket, mlflow_server, m
         sorted(pq.read_table(at(out).path, filesystem=at(out).filesystem)["clip_id"].to_pylist())
         == clips(44)["clip_id"]
     )
+
+
+def test_shadows_review_and_forgetting_in_a_bucket_with_rays_workers(bucket, mlflow_server, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow_server)
+    monkeypatch.setenv("RISKHEADS_WORKSPACE", f"{bucket}/workspace")
+    session = Session(at(f"{bucket}/workspace"))
+    session.workspace.logs.make_folder()
+    champion(session, noise=1.0, name="shadowed"), risk_model(session, name="shadowed")
+    features, labels = night_rows(0)
+    at(f"{bucket}/in/a.parquet").write(to_parquet(as_table(features)))
+    at(f"{bucket}/labels.parquet").write(to_parquet(as_table(labels)))
+    places = {"sources": "in", "cache": "cache", "to": "out", "labels": "labels.parquet"}
+    entry = {key: f"{bucket}/{name}" for key, name in places.items()} | {
+        "name": "shadowed",
+        "shadow": True,
+        "workers": 1,
+    }
+    Path("nightly.yaml").write_text(json.dumps({"models": [entry]}))
+    [night] = riskheads.nightly("nightly.yaml").models
+    assert (night.score.rows_scored, [one.status for one in night.monitor.shadows]) == (2000, ["better"])
+
+    riskheads.review("shadowed", entry["cache"], top=3, keep="customer_id", workers=1, to=f"{bucket}/queue.csv")
+    forgotten = riskheads.forget(entry["cache"], ids=f"{bucket}/queue.csv", scores=entry["to"])
+    after = riskheads.monitor(entry["to"], labels=entry["labels"])
+    assert (forgotten.rows_retired, after.nights[0].rows, after.shadows[0].evidence.rows) == (3, 1997, 1997)
 
 
 def test_a_failed_write_leaves_the_earlier_object(bucket):
