@@ -3,7 +3,7 @@
 The path runs from a row whose positions are all typical to the row itself. Shapes: S steps, T positions, D width.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -33,13 +33,12 @@ class Explainer:
     """It changes its own copy of the head, so a thread needs its own."""
 
     def __init__(self, model: Model, typical: Tensor) -> None:
-        self._spec, self._head, self._typical = model.spec, model.head().requires_grad_(False), typical.float()
+        self._spec, self._typical = model.spec, typical.float()
+        self._head = replace(model, centre=typical).centred_head()
         self._weights: dict[nn.Module, Tensor] = {}
         for name in model.spec.task.input_layers:
             layer = self._head.get_submodule(name)
-            weight, bias = layer.parameters()
-            bias.copy_(bias.double() + weight.double() @ typical.double())
-            self._weights[layer] = weight
+            self._weights[layer] = layer.get_parameter("weight")
 
     def explain(self, positions: Tensor, inputs: Tensors) -> Explanation:
         """`positions` [T, D] are a clip's frames, or the vectors whose mean the head takes."""
